@@ -77,6 +77,8 @@ impl Limits {
         match arch {
             Arch::Sm75 => self.arch >= 75,
             Arch::Sm80 => self.arch >= 80,
+            Arch::Sm89 => self.arch >= 89,
+            Arch::Sm90 => self.arch >= 90,
             Arch::Sm90a => self.arch == 90,
         }
     }
@@ -136,8 +138,9 @@ fn arch_cap() -> Result<u32> {
         None => Ok(u32::MAX),
         Some("sm_75") => Ok(75),
         Some("sm_80") => Ok(80),
+        Some("sm_89") => Ok(89),
         Some(other) => {
-            Err(Error::invalid("FERROGEMM_ARCH", format!("is {other:?}; set it to sm_75 or sm_80, or unset it")))
+            Err(Error::invalid("FERROGEMM_ARCH", format!("is {other:?}; set it to sm_75, sm_80 or sm_89, or unset it")))
         }
     }
 }

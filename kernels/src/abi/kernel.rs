@@ -7,6 +7,10 @@ pub enum Arch {
     Sm75,
     /// Ampere and later.
     Sm80,
+    /// Ada and later.
+    Sm89,
+    /// Hopper and later.
+    Sm90,
     /// Hopper, and nothing later.
     Sm90a,
 }
@@ -17,8 +21,10 @@ impl Arch {
         match number {
             75 => Self::Sm75,
             80 => Self::Sm80,
+            89 => Self::Sm89,
+            90 => Self::Sm90,
             901 => Self::Sm90a,
-            _ => panic!("an architecture is 75, 80 or 901"),
+            _ => panic!("an architecture is 75, 80, 89, 90 or 901"),
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn cases() -> Vec<Case> {
     let older = |row: Row| match row.kernel.arch {
         Arch::Sm75 => Some(case("on_sm_75", row, passes_the_largest_trial).posing_as(75)),
         Arch::Sm80 => Some(case("on_sm_86", row, passes_the_largest_trial).posing_as(86)),
-        Arch::Sm90a => None,
+        Arch::Sm89 => Some(case("on_sm_89", row, passes_the_largest_trial).posing_as(89)),
+        Arch::Sm90 | Arch::Sm90a => None,
     };
     let mut cases: Vec<_> = rows().map(|row| case("trials", row, passes_its_trials)).collect();
     cases.extend(rows().filter_map(older));
