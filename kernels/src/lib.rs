@@ -18,3 +18,5 @@ pub mod number;
 pub mod ops;
 #[cfg(target_os = "cuda")]
 pub mod ptx;
+#[cfg(target_os = "cuda")]
+pub mod ring;

@@ -37,7 +37,7 @@ where
             let (index, blocks) = (next, schedule.item(next).blocks);
             (next, theirs) = (next + step, pingpong && !theirs);
             if pingpong && !theirs {
-                ring.skip(blocks);
+                ring.skip(blocks, &p.shared.stages);
                 continue;
             }
 
@@ -148,7 +148,7 @@ where
                     sums[block].multiply::<T::Element, TA, TB>(a, b.offset(ring.offset()), k_block > 0);
                 }
                 warpgroup::commit();
-                warpgroup::wait_for_earlier();
+                warpgroup::wait::<1>();
                 previous.release_if(k_block != stretch.start, lane);
                 previous = *ring;
                 ring.advance(1);

@@ -8,17 +8,42 @@ mod consumer;
 mod join;
 mod output;
 mod producer;
-mod ring;
 mod staging;
 mod unrolled;
 
 use crate::abi::gemm::Item;
-use crate::abi::hopper::{Cluster, Feed, Params, Shape};
+use crate::abi::hopper::{Cluster, Feed, MOST_STAGES, Params, Shape};
 use crate::number::Half;
 use crate::ptx::warpgroup::{self, Accumulators};
 use crate::ptx::{cluster, grid, mbarrier, tma, warp};
+use crate::ring;
 use cuda_std::thread;
-use ring::Ring;
+
+type Ring<'a> = ring::Ring<&'a Params>;
+
+impl ring::Layout for &Params {
+    const MOST_STAGES: u32 = MOST_STAGES;
+
+    #[inline(always)]
+    fn stages(self) -> u32 {
+        self.shared.stages.get()
+    }
+
+    #[inline(always)]
+    fn stage_bytes(self) -> u32 {
+        self.shared.stage_bytes
+    }
+
+    #[inline(always)]
+    fn barriers(self) -> u32 {
+        self.shared.barriers
+    }
+
+    #[inline(always)]
+    fn sharing_log(self) -> u32 {
+        self.sharing_log
+    }
+}
 
 /// The compile-time choices of one kernel.
 pub trait Tile {
@@ -47,7 +72,7 @@ where
             if p.maps_in_use >> map & 1 != 0 {
                 tma::prefetch_map(p.maps.get_unchecked(map as usize));
             }
-            ring.init::<T>(warp);
+            ring.init(warp, T::SHAPE.threads() / 32, T::SHAPE.tile_warps());
             if T::SHAPE.can_join_in_cluster() && p.cluster == Cluster::Pieces && warp < T::SHAPE.tile_warps() {
                 join::init::<T>(p, warp);
             }

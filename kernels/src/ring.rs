@@ -1,59 +1,75 @@
-//! The ring of stages between the producer and the consumers.
+//! A ring of stages in shared memory, between the threads that have the TMA fill them and the warps that read them.
 //!
 //! Each stage has two barriers. `full` ends a phase when the stage's bytes have landed, and `empty` when every warp
 //! that reads them, in every block that shares operands, has done so. Both turn over once a lap, so a parity tells laps apart.
 
-use super::Tile;
-use crate::abi::hopper::{MOST_STAGES, Params};
+use crate::abi::Divisor;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::{cluster, float, memory};
 
-/// One thread's position in the ring.
+/// Where a ring lies. The answers may be constants or come from a kernel's parameters.
+pub trait Layout: Copy {
+    /// The ring has room for this many `full` barriers, of 8 bytes each, and then as many `empty` ones.
+    const MOST_STAGES: u32;
+
+    fn stages(self) -> u32;
+    fn stage_bytes(self) -> u32;
+    /// Where the barriers lie, from the start of shared memory.
+    fn barriers(self) -> u32;
+    /// The logarithm of the number of blocks, the first of the cluster, that write to each other's stages.
+    #[inline(always)]
+    fn sharing_log(self) -> u32 {
+        0
+    }
+}
+
+/// One thread's position in a ring.
 #[derive(Clone, Copy)]
-pub struct Ring<'a> {
-    p: &'a Params,
+pub struct Ring<L> {
+    layout: L,
     stage: u32,
     parity: u32,
 }
 
-impl<'a> Ring<'a> {
+impl<L: Layout> Ring<L> {
     #[inline(always)]
-    pub fn new(p: &'a Params) -> Self {
-        Self { p, stage: 0, parity: 0 }
+    pub fn new(layout: L) -> Self {
+        Self { layout, stage: 0, parity: 0 }
     }
 
-    /// Sets up this warp's share of the barriers. One takes some 70 clocks, whichever lanes do it, so all warps help.
+    /// Sets up this warp's share of the barriers, for stages that `readers` warps of each block read. One takes some 70
+    /// clocks, whichever lanes do it, so several warps help.
     ///
     /// # Safety
-    /// One thread of each warp calls it, before any other use of the ring.
+    /// One thread of each of `warps` warps calls it, before any other use of the ring.
     #[inline(always)]
-    pub unsafe fn init<T: Tile>(mut self, warp: u32) {
+    pub unsafe fn init(mut self, warp: u32, warps: u32, readers: u32) {
         self.stage = warp;
-        while self.stage < self.p.shared.stages.get() {
+        while self.stage < self.layout.stages() {
             float::keep_rolled();
             // SAFETY: this stage is this warp's to set up.
             unsafe {
                 self.full().init(1);
-                self.empty().init(T::SHAPE.tile_warps() << self.p.sharing_log);
+                self.empty().init(readers << self.layout.sharing_log());
             }
-            self.stage += T::SHAPE.threads() / 32;
+            self.stage += warps;
         }
     }
 
-    /// Where this stage lies, from the start of shared memory.
+    /// Where this stage lies, from the first.
     #[inline(always)]
     pub fn offset(&self) -> u32 {
-        self.stage * self.p.shared.stage_bytes
+        self.stage * self.layout.stage_bytes()
     }
 
     #[inline(always)]
     pub fn full(&self) -> Mbarrier {
-        Mbarrier(memory::dynamic_shared() + self.p.shared.barriers + self.stage * 8)
+        Mbarrier(memory::dynamic_shared() + self.layout.barriers() + self.stage * 8)
     }
 
     #[inline(always)]
     fn empty(&self) -> Mbarrier {
-        Mbarrier(self.full().0 + MOST_STAGES * 8)
+        Mbarrier(self.full().0 + L::MOST_STAGES * 8)
     }
 
     /// Waits until this stage may be filled. On the first lap it may.
@@ -83,7 +99,7 @@ impl<'a> Ring<'a> {
     /// The whole warp calls it, once a lap, after its last read.
     #[inline(always)]
     pub unsafe fn release_if(&self, on: bool, lane: u32) {
-        let blocks = 1 << self.p.sharing_log;
+        let blocks = 1 << self.layout.sharing_log();
         // SAFETY: the caller's promise. A producer that shares stays until its last stage is released.
         unsafe {
             self.empty().arrive_if(on & (blocks == 1) & (lane == 0));
@@ -96,15 +112,15 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     pub fn advance(&mut self, stages: u32) {
         self.stage += stages;
-        if self.stage >= self.p.shared.stages.get() {
-            (self.stage, self.parity) = (self.stage - self.p.shared.stages.get(), self.parity ^ 1);
+        if self.stage >= self.layout.stages() {
+            (self.stage, self.parity) = (self.stage - self.layout.stages(), self.parity ^ 1);
         }
     }
 
-    /// Passes over stages that another consumer reads.
+    /// Passes over stages that another consumer reads. `lap` is the number of stages.
     #[inline(always)]
-    pub fn skip(&mut self, stages: u32) {
-        let (laps, stage) = self.p.shared.stages.divide(self.stage + stages);
+    pub fn skip(&mut self, stages: u32, lap: &Divisor) {
+        let (laps, stage) = lap.divide(self.stage + stages);
         (self.stage, self.parity) = (stage, self.parity ^ (laps & 1));
     }
 }
