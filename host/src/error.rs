@@ -69,6 +69,16 @@ pub enum Error {
         rows: usize,
     },
 
+    /// A kernel met a size that is out of range, and took the nearest that is not. The stream remains usable.
+    #[error("an earlier operation on this stream met the size {size}, which must be from 0 to {most}, and clamped it")]
+    #[non_exhaustive]
+    BadSize {
+        /// One of the bad sizes.
+        size: i64,
+        /// How much room there was.
+        most: usize,
+    },
+
     /// The driver or the emulator reported a failure, which earlier asynchronous work may have caused.
     #[error("{call} failed with CUDA error {code}: {message}")]
     #[non_exhaustive]

@@ -53,7 +53,7 @@ impl TensorMapDescription {
     fn encode(&self) -> Result<TensorMap> {
         // Values of `CUtensorMapDataType`. A type that has none is moved as an unsigned integer.
         let data_type = match self.dtype {
-            DType::I8 | DType::U8 | DType::Bool => 0,
+            DType::I8 | DType::U8 | DType::Bool | DType::E4M3 | DType::E5M2 => 0,
             DType::I16 | DType::U16 => 1,
             DType::U32 => 2,
             DType::I32 => 3,

@@ -5,12 +5,13 @@ use crate::driver::{Checked, sys};
 use crate::memory::Resource;
 use crate::order::Access;
 use crate::{Error, Result};
+use ferrogemm_kernels::abi::Fault;
 use std::sync::Arc;
 
 const SCRATCH_ALIGNMENT: usize = 256;
 const LEAST_COUNTER_BYTES: usize = 16 << 10;
 
-/// Whether a kernel met a bad index, that index, and the number of rows it had to be below.
+/// The [`Fault`] that a kernel met, or 0; the bad number; and its bound.
 type ErrorWord = [i64; 3];
 
 #[derive(Clone)]
@@ -77,8 +78,8 @@ impl Call<'_> {
         self.block(|workspace| &mut workspace.counters, bytes, bytes.next_power_of_two().max(LEAST_COUNTER_BYTES), true)
     }
 
-    /// The address of three `u64`s. A kernel that meets a bad index stores a nonzero flag, the index and its bound,
-    /// and the stream's next wait reports it. In another library's graph the report is lost.
+    /// The address of three `u64`s. A kernel that meets a bad index or size stores its [`Fault`], it and its
+    /// bound, and the stream's next wait reports it. In another library's graph the report is lost.
     pub fn error_word(&mut self) -> Result<u64> {
         const BYTES: usize = size_of::<ErrorWord>();
         if self.in_foreign_capture()? {
@@ -100,11 +101,14 @@ impl Call<'_> {
             // SAFETY: both sides hold one word, and the copy is waited for at once.
             unsafe { self.copy((&raw mut word).expose_provenance() as u64, resource.address, size_of_val(&word)) }?;
             self.queue().synchronize().checked()?;
-            if let [flag, index, rows] = word
-                && flag != 0
+            if let [fault, value, bound] = word
+                && fault != 0
             {
                 self.zero(resource.address, size_of_val(&word))?;
-                outcome = Err(Error::BadIndex { index, rows: rows as usize });
+                outcome = Err(match fault == Fault::Size as i64 {
+                    true => Error::BadSize { size: value, most: bound as usize },
+                    false => Error::BadIndex { index: value, rows: bound as usize },
+                });
             }
         }
         outcome

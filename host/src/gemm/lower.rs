@@ -1,14 +1,13 @@
-//! From views of any rank to [`Problem`]s: checks types and sizes, then merges what dimensions it can.
+//! From views of any rank to [`Problem`]s, merging what dimensions it can.
 
-use super::Request;
-use super::problem::{Factor, Problem, Typed};
+use super::problem::{Factor, GroupSizes, Problem, Typed};
+use super::validate::MOST_SIZE;
+use super::{Precision, Request};
+use crate::Result;
 use crate::view::Operand;
-use crate::{Error, Result};
 use ferrogemm_kernels::abi::DType;
-use ferrogemm_kernels::abi::gemm::Matrix;
+use ferrogemm_kernels::abi::gemm::{Format, Matrix, SCALE_BLOCK, Scale};
 
-/// The largest m, n or k.
-const MOST_SIZE: usize = i32::MAX as usize;
 /// The most 8×8 blocks of output in one launch, unless one matrix has more. It keeps tile numbers within 31 bits.
 const MOST_BLOCKS: usize = 1 << 28;
 /// A view's highest rank.
@@ -20,23 +19,27 @@ const GATE: usize = 2;
 const OUT: usize = 3;
 const BIAS: usize = 4;
 const RESIDUAL: usize = 5;
+const SCALE_A: usize = 6;
+const SCALE_B: usize = 7;
+const SCALE_GATE: usize = 8;
+const MATRICES: usize = 9;
 
 /// A dimension of the output, with each matrix's stride along it in bytes.
 #[derive(Clone, Copy, Debug)]
 struct Axis {
     size: usize,
-    strides: [i64; 6],
+    strides: [i64; MATRICES],
 }
 
 impl Axis {
-    const UNIT: Self = Self { size: 1, strides: [0; 6] };
+    const UNIT: Self = Self { size: 1, strides: [0; MATRICES] };
 
     /// One axis that walks as `outer` and this one do together, if there is one of at most `most`.
     fn merged(&self, outer: &Self, most: usize) -> Option<Self> {
         let follows = |i: usize| self.strides[i].checked_mul(self.size as i64) == Some(outer.strides[i]);
         let strides = if self.size == 1 { outer.strides } else { self.strides };
         let size = self.size * outer.size;
-        (size <= most && (self.size == 1 || (0..6).all(follows))).then_some(Self { size, strides })
+        (size <= most && (self.size == 1 || (0..MATRICES).all(follows))).then_some(Self { size, strides })
     }
 }
 
@@ -50,6 +53,11 @@ pub(crate) struct Problems {
 }
 
 impl Problems {
+    /// The first, if the output is not empty. None of the others is larger.
+    pub fn first(&self) -> Option<&Problem> {
+        (self.numbers.end > 0).then_some(&self.first)
+    }
+
     fn step(&self, axis: usize) -> usize {
         self.first.batches.get(axis).map_or(1, |&size| size as usize)
     }
@@ -70,9 +78,14 @@ impl Iterator for Problems {
             if let Some(size) = p.batches.get_mut(index) {
                 *size = (*size as usize).min(axis.size - start) as u32;
             }
-            let present = [true, true, p.gate.is_some(), true, p.bias.is_some(), p.residual.is_some()];
-            for (matrix, which) in p.matrices().zip((0..6).filter(|&which| present[which])) {
-                matrix.address = matrix.address.wrapping_add_signed(axis.strides[which] * start as i64);
+            let [of_a, of_b, of_gate] = p.scales.each_mut().map(|scale| scale.as_mut().map(|scale| &mut scale.matrix));
+            let [bias, residual] =
+                [&mut p.bias, &mut p.residual].map(|term| term.as_mut().map(|term| &mut term.matrix));
+            let (a, b, out) = (Some(&mut p.a), Some(&mut p.b), Some(&mut p.out.matrix));
+            let matrices = [a, b, p.gate.as_mut(), out, bias, residual, of_a, of_b, of_gate];
+            for (matrix, stride) in matrices.into_iter().zip(axis.strides) {
+                let Some(matrix) = matrix else { continue };
+                matrix.address = matrix.address.wrapping_add_signed(stride * start as i64);
             }
         }
         Some(p)
@@ -97,95 +110,39 @@ fn dimension(operand: &Operand, from_last: usize) -> (usize, i64) {
     }
 }
 
-/// Whether `sizes` broadcast to `target`.
-fn broadcasts(sizes: &[usize], target: &[usize]) -> bool {
-    sizes.len() <= target.len()
-        && sizes.iter().rev().zip(target.iter().rev()).all(|(&from, &to)| from == 1 || from == to)
-}
-
 impl Request<'_> {
-    fn check_types(&self, out: &Operand) -> Result<()> {
-        let dtype = self.a.dtype;
-        for (name, term) in [("out", Some(out)), ("bias", self.bias.as_ref()), ("residual", self.residual.as_ref())] {
-            let Some(term) = term else { continue };
-            if term.dtype != dtype && (dtype.bytes(), term.dtype) != (2, DType::F32) {
-                let (has, needs, or) =
-                    (term.dtype.name(), dtype.name(), if dtype.bytes() == 2 { " or f32" } else { "" });
-                return Err(Error::invalid(
-                    name,
-                    format!("holds {has}; beside {needs} operands it must hold {needs}{or}"),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks every size. Returns how many of the output's last dimensions are m and n, 0 or 1 each.
-    fn check_sizes(&self, out: &Operand) -> Result<(usize, usize)> {
-        let (a, b, sizes) = (self.a.layout.sizes(), self.b.layout.sizes(), out.layout.sizes());
-        let (Some(&k), Some(_)) = (a.last(), b.last()) else {
-            return Err(Error::invalid(if a.is_empty() { "a" } else { "b" }, "has rank 0; give a vector or a matrix"));
-        };
-        let (has_m, has_n) = (usize::from(a.len() > 1), usize::from(b.len() > 1));
-        let (m, n) = (&a[a.len() - 1 - has_m..a.len() - 1], &b[b.len() - has_n..]);
-        if b[b.len() - 1 - has_n] != k {
-            return Err(Error::invalid("b", format!("has sizes {b:?}; as `a` is {a:?}, it must have {k} rows")));
-        }
-        let (batch, matrix) = sizes.split_at(sizes.len().saturating_sub(has_m + has_n));
-        if !matrix.iter().eq(m.iter().chain(n)) {
-            let needed = [m, n].concat();
-            return Err(Error::invalid(
-                "out",
-                format!("has sizes {sizes:?}; for {a:?} times {b:?} it must end in {needed:?}"),
-            ));
-        }
-        for (name, all, own) in [("a", a, 1 + has_m), ("b", b, 1 + has_n)] {
-            if !broadcasts(&all[..all.len() - own], batch) {
-                let problem = format!("has sizes {all:?}, whose batch does not broadcast to that of `out`, {batch:?}");
-                return Err(Error::invalid(name, problem));
-            }
-            if all[all.len() - own..].iter().any(|&size| size > MOST_SIZE) {
-                let problem = format!("has sizes {all:?}; a side may be at most {MOST_SIZE}, so multiply it in parts");
-                return Err(Error::invalid(name, problem));
-            }
-        }
-        if let Some(gate) = self.gate.as_ref().map(|gate| gate.layout.sizes()).filter(|&gate| gate != b) {
-            return Err(Error::invalid("gate", format!("has sizes {gate:?}; it must have those of `b`, {b:?}")));
-        }
-        for (name, term) in [("bias", &self.bias), ("residual", &self.residual)] {
-            if let Some(own) = term.as_ref().map(|term| term.layout.sizes()).filter(|own| !broadcasts(own, sizes)) {
-                return Err(Error::invalid(
-                    name,
-                    format!("has sizes {own:?}, which do not broadcast to `out`'s {sizes:?}"),
-                ));
-            }
-        }
-        Ok((has_m, has_n))
-    }
-
     /// Validates the request and turns it into launches.
     pub fn lower(&self, out: &Operand) -> Result<Problems> {
         self.check_types(out)?;
+        self.check_precision()?;
+        let per_group = self.groups.as_ref().map(|groups| self.check_groups(groups, out)).transpose()?;
+        let out = per_group.as_ref().unwrap_or(out);
         let (has_m, has_n) = self.check_sizes(out)?;
+        self.check_quantised(&out.layout.sizes()[..out.layout.rank() - has_m - has_n])?;
         let dtype = self.a.dtype;
         let vanishes = |factor: f64| if dtype == DType::F64 { factor == 0.0 } else { factor as f32 == 0.0 };
         let k = if vanishes(self.alpha) { 0 } else { dimension(&self.a, 0).0 };
 
-        let operands =
-            [Some(&self.a), Some(&self.b), self.gate.as_ref(), Some(out), self.bias.as_ref(), self.residual.as_ref()];
+        let [of_a, of_b, of_gate] = self.scales.each_ref().map(|scale| scale.as_ref().filter(|_| k > 0));
+        let (gate, bias, residual) = (self.gate.as_ref(), self.bias.as_ref(), self.residual.as_ref());
+        let operands = [Some(&self.a), Some(&self.b), gate, Some(out), bias, residual, of_a, of_b, of_gate];
         let stride =
             |which: usize, from_last: usize| operands[which].map_or(0, |operand| dimension(operand, from_last).1);
         // The output's dimension `at`, which is dimension `in_a` of a and `in_b` of b, if they have it.
         let axis = |at: usize, in_a: Option<usize>, in_b: Option<usize>| Axis {
             size: dimension(out, at).0.max(1),
             strides: std::array::from_fn(|which| match which {
-                A => in_a.map_or(0, |at| stride(A, at)),
-                B | GATE => in_b.map_or(0, |at| stride(which, at)),
+                A | SCALE_A => in_a.map_or(0, |at| stride(which, at)),
+                B | GATE | SCALE_B | SCALE_GATE => in_b.map_or(0, |at| stride(which, at)),
                 _ => stride(which, at),
             }),
         };
         let mut rows = if has_m == 1 { axis(has_n, Some(1), None) } else { Axis::UNIT };
         let mut cols = if has_n == 1 { axis(0, None, Some(0)) } else { Axis::UNIT };
+        // Whether a scale's lines come in blocks. Those of the next matrix would not follow on from them.
+        let blocked = [(SCALE_A, 1, rows), (SCALE_B, 0, cols), (SCALE_GATE, 0, cols)].map(|(which, at, side)| {
+            side.strides[which] != 0 && operands[which].is_some_and(|scale| dimension(scale, at).0 != side.size)
+        });
 
         let (mut axes, mut count) = ([Axis::UNIT; AXES], 0);
         let batch_rank = if out.layout.is_empty() { 0 } else { out.layout.rank() - has_m - has_n };
@@ -193,10 +150,13 @@ impl Request<'_> {
             (0..batch_rank).map(|i| axis(has_m + has_n + i, Some(2 + i), Some(2 + i))).filter(|axis| axis.size > 1)
         {
             // A batch that shares b is more rows, and one that shares a is more columns.
-            let (shares_a, shares_b) = (batch.strides[A] == 0, batch.strides[B] == 0 && batch.strides[GATE] == 0);
-            if let Some(more) = rows.merged(&batch, MOST_SIZE).filter(|_| shares_b && !shares_a) {
+            let shares = |matrices: &[usize]| self.groups.is_none() && matrices.iter().all(|&i| batch.strides[i] == 0);
+            let (shares_a, shares_b) = (shares(&[A, SCALE_A]), shares(&[B, GATE, SCALE_B, SCALE_GATE]));
+            if let Some(more) = rows.merged(&batch, MOST_SIZE).filter(|_| shares_b && !shares_a && !blocked[0]) {
                 rows = more;
-            } else if let Some(more) = cols.merged(&batch, MOST_SIZE).filter(|_| shares_a && !shares_b) {
+            } else if let Some(more) =
+                cols.merged(&batch, MOST_SIZE).filter(|_| shares_a && !shares_b && blocked[1..] == [false; 2])
+            {
                 cols = more;
             } else if let Some(longer) = axes[..count].last().and_then(|inner| inner.merged(&batch, usize::MAX)) {
                 axes[count - 1] = longer;
@@ -206,8 +166,8 @@ impl Request<'_> {
         }
         axes[..count].sort_by_key(|axis| std::cmp::Reverse(axis.size));
         let room = (MOST_BLOCKS / (rows.size.div_ceil(8) * cols.size.div_ceil(8))).max(1);
-        let inner = axes[0].size.min(room);
-        let outer = axes[1].size.min(room / inner);
+        let inner = if self.groups.is_some() { axes[0].size } else { axes[0].size.min(room) };
+        let outer = axes[1].size.min(room / inner).max(1);
         let launches = axes[0].size.div_ceil(inner) * axes[1].size.div_ceil(outer);
         let launches = launches * axes[2..].iter().map(|axis| axis.size).product::<usize>();
 
@@ -227,8 +187,26 @@ impl Request<'_> {
             })
         };
         let always = |which: usize| typed(which).expect("a, b and out are always given");
+        let scale = |index: usize| {
+            let (which, side) = (SCALE_A + index, if index == 0 { rows } else { cols });
+            let matrix = Matrix {
+                address: operands[which]?.address,
+                batch_strides: [axes[0].strides[which], axes[1].strides[which]],
+                row_stride: side.strides[which],
+                col_stride: stride(which, if index == 0 { 0 } else { has_n }),
+            };
+            let shift = if blocked[index] { SCALE_BLOCK.ilog2() } else { 0 };
+            Some(Scale { matrix, shift, last: (side.size as u32 - 1) >> shift })
+        };
         let first = Problem {
             dtype,
+            b_dtype: self.b.dtype,
+            format: match self.precision {
+                Precision::Tf32 => Format::Tf32,
+                _ => Format::of(dtype).expect("only such types make a `Gemm`"),
+            },
+            promotes: self.precision != Precision::FastAccumulation,
+            may_split: self.precision == Precision::Split,
             m: rows.size as u32,
             n: cols.size as u32,
             k: k as u32,
@@ -243,6 +221,14 @@ impl Request<'_> {
             alpha: Factor::new(if k == 0 { 0.0 } else { self.alpha }),
             beta: Factor::new(if vanishes(self.beta) { 0.0 } else { self.beta }),
             activation: self.activation,
+            scales: std::array::from_fn(scale),
+            groups: self.groups.map(|sizes| GroupSizes {
+                address: sizes.address,
+                stride: dimension(&sizes, 0).1,
+                fault: 0,
+            }),
+            factor: None,
+            condition: 0,
         };
         Ok(Problems { first, axes, numbers: 0..if out.layout.is_empty() { 0 } else { launches } })
     }

@@ -1,34 +1,22 @@
-//! Matrix multiplication: validate and [`lower`], [`plan`], then [`launch`].
+//! Matrix multiplication: [`validate`] and [`lower`], [`plan`], then [`launch`].
 
+pub(crate) mod gated;
 pub(crate) mod launch;
 mod lower;
+mod options;
 pub(crate) mod plan;
 pub(crate) mod problem;
+mod validate;
+
+pub use options::{Activation, Precision};
 
 use crate::call::Call;
 use crate::view::Operand;
-use crate::{Float, Result, Rung, Stream, View, ViewMut, ladder};
+use crate::{Element, Float, Multiplies, Result, Rung, Stream, View, ViewMut, ladder};
 use ferrogemm_kernels::abi::gemm as abi;
 use lower::Problems;
 use std::fmt;
 use std::marker::PhantomData;
-
-/// The function that a [`Gemm`] applies to each result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
-    /// x.
-    #[default]
-    Identity,
-    /// max(x, 0). NaN stays NaN.
-    Relu,
-    /// x·(1 + erf(x/√2))/2.
-    Gelu,
-    /// x·(1 + tanh(√(2/π)·(x + 0.044715·x³)))/2.
-    GeluTanh,
-    /// x/(1 + e⁻ˣ).
-    Silu,
-}
 
 /// A matrix product: `out = activation(alpha·A·B + beta·out + bias) + residual`.
 ///
@@ -37,7 +25,8 @@ pub enum Activation {
 /// and m, n and k may each be up to 2³¹ − 1.
 ///
 /// Sums are kept in f32, or in f64 for f64, and rounded once. The output has the operands' type; for f16 and bf16 it
-/// may also be f32.
+/// may also be f32. For 8-bit operands it is f16, bf16 or f32. For `i8` it may also be `i32`, which holds the exact sums
+/// and so takes no scale and no epilogue; k is at most 131071, so that they cannot overflow.
 ///
 /// ```
 /// use ferrogemm::{Gemm, Gpu};
@@ -66,21 +55,28 @@ pub(crate) struct Request<'a> {
     gate: Option<Operand<'a>>,
     bias: Option<Operand<'a>>,
     residual: Option<Operand<'a>>,
+    /// Of a, b and the gate.
+    scales: [Option<Operand<'a>>; 3],
+    groups: Option<Operand<'a>>,
+    precision: Precision,
     alpha: f64,
     beta: f64,
     activation: abi::Activation,
     rung: Option<Rung>,
 }
 
-impl<'a, A: Float> Gemm<'a, A> {
+impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
     /// The product of `a`, which is m×k, and `b`, which is k×n.
-    pub fn new(a: View<'a, A>, b: View<'a, A>) -> Self {
+    pub fn new(a: View<'a, A>, b: View<'a, B>) -> Self {
         let request = Request {
             a: a.operand(),
             b: b.operand(),
             gate: None,
             bias: None,
             residual: None,
+            scales: [None; 3],
+            groups: None,
+            precision: Precision::Full,
             alpha: 1.0,
             beta: 0.0,
             activation: abi::Activation::Identity,
@@ -102,7 +98,7 @@ impl<'a, A: Float> Gemm<'a, A> {
     }
 
     /// Adds `bias` before the activation. It broadcasts to the output, so `[n]` gives each column a value and `[m, 1]`
-    /// each row. Its type is the operands', or f32 beside f16 and bf16.
+    /// each row. It may have any floating-point type that the output may.
     pub fn bias<T: Float>(mut self, bias: View<'a, T>) -> Self {
         self.request.bias = Some(bias.operand());
         self
@@ -129,14 +125,99 @@ impl<'a, A: Float> Gemm<'a, A> {
     /// Makes this a gated layer, with `gate` shaped as `b`:
     /// `out = activation(alpha·A·gate) ⊙ (alpha·A·B + beta·out + bias) + residual`.
     /// With [`Activation::Silu`] that is SwiGLU.
-    pub fn gate(mut self, gate: View<'a, A>) -> Self {
+    pub fn gate(mut self, gate: View<'a, B>) -> Self {
         self.request.gate = Some(gate.operand());
+        self
+    }
+
+    /// Allows a faster and less exact way to multiply. One that is not for these operands' type makes running fail.
+    ///
+    /// ```
+    /// use ferrogemm::{Gemm, Gpu, Precision};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let a = stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let mut out = stream.zeros::<f32>(4)?;
+    /// Gemm::new(a.view([2, 2])?, a.view([2, 2])?).precision(Precision::Split).run(&stream, out.view_mut([2, 2])?)?;
+    /// assert_eq!(stream.download(&out)?, [7.0, 10.0, 15.0, 22.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.request.precision = precision;
+        self
+    }
+
+    /// Multiplies the elements of an 8-bit `a` by `scales`, such as [`ops::quantize`](crate::ops::quantize) gives.
+    ///
+    /// The sizes say which elements share a scale. They broadcast to those of `a`, with two differences: along k there
+    /// is no scale for each element, and a side of s may have ⌈s/128⌉, one for each 128. So `[1]` scales everything,
+    /// `[m, 1]` each row, and `[m, ⌈k/128⌉]` each block of 1×128. Only fp8 has blocks along k.
+    ///
+    /// ```
+    /// use ferrogemm::{F8E4M3, Gemm, Gpu};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let a = stream.upload(&[1.0, 2.0, 3.0, 4.0].map(F8E4M3::from_f32))?;
+    /// let (of_rows, of_all) = (stream.upload(&[1.0, 10.0])?, stream.upload(&[0.5])?);
+    /// let mut out = stream.zeros::<f32>(4)?;
+    /// Gemm::new(a.view([2, 2])?, a.view([2, 2])?.t())
+    ///     .scale_a(of_rows.view([2, 1])?)
+    ///     .scale_b(of_all.view([1])?)
+    ///     .run(&stream, out.view_mut([2, 2])?)?;
+    /// assert_eq!(stream.download(&out)?, [2.5, 5.5, 55.0, 125.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn scale_a(mut self, scales: View<'a, f32>) -> Self {
+        self.request.scales[0] = Some(scales.operand());
+        self
+    }
+
+    /// As [`scale_a`](Self::scale_a), for `b`: `[n]` scales each column, and `[⌈k/128⌉, ⌈n/128⌉]` each block of 128×128.
+    pub fn scale_b(mut self, scales: View<'a, f32>) -> Self {
+        self.request.scales[1] = Some(scales.operand());
+        self
+    }
+
+    /// As [`scale_b`](Self::scale_b), for the [gate](Self::gate).
+    pub fn scale_gate(mut self, scales: View<'a, f32>) -> Self {
+        self.request.scales[2] = Some(scales.operand());
+        self
+    }
+
+    /// Gives each group of rows its own `b`, as in a mixture of experts. `a` is m×k, `b` is groups×k×n and the output
+    /// m×n. The first `sizes[0]` rows are multiplied by the first matrix, the next `sizes[1]` by the second, and so on.
+    /// Any rows that are left keep what they held. A bias, a residual and scales may have a dimension of groups too.
+    ///
+    /// The sizes are read on the device, so one graph serves any. A size that is negative or overruns m is clamped, and
+    /// the stream's next wait returns [`Error::BadSize`](crate::Error::BadSize). There may be up to 4096 groups.
+    ///
+    /// ```
+    /// use ferrogemm::{Gemm, Gpu};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let (tokens, experts) = (stream.upload(&[1.0f32, 2.0, 3.0])?, stream.upload(&[10.0f32, 20.0, 30.0])?);
+    /// let sizes = stream.upload(&[2, 0, 1])?;
+    /// let mut out = stream.zeros::<f32>(3)?;
+    /// Gemm::new(tokens.view([3, 1])?, experts.view([3, 1, 1])?)
+    ///     .groups(sizes.view([3])?)
+    ///     .run(&stream, out.view_mut([3, 1])?)?;
+    /// assert_eq!(stream.download(&out)?, [10.0, 20.0, 90.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn groups(mut self, sizes: View<'a, i32>) -> Self {
+        self.request.groups = Some(sizes.operand());
         self
     }
 
     /// Runs a teaching kernel in place of the tuned ones.
     ///
-    /// A rung takes any views, alpha and beta. With a bias, an activation, a residual or a gate, or in a type that it
+    /// A rung takes any views, alpha and beta. With any other option, or in a type that it
     /// lacks, running fails. Each matrix of a batch is a launch of its own.
     pub fn rung(mut self, rung: Rung) -> Self {
         self.request.rung = Some(rung);
@@ -144,24 +225,27 @@ impl<'a, A: Float> Gemm<'a, A> {
     }
 
     /// Queues the product on `stream`, and returns.
-    pub fn run<O: Float>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<()> {
+    pub fn run<O: Element>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<()> {
         self.request.run(stream, &out.operand())
     }
 
     /// Says, for people to read, which kernels [`run`](Self::run) would choose and why. It queues nothing.
-    pub fn explain<O: Float>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<String> {
+    pub fn explain<O: Element>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<String> {
         let mut problems = self.request.lower(&out.operand())?;
         let call = stream.begin()?;
         let text = match self.request.rung {
             Some(rung) => ladder::explain(&call, rung, problems)?,
-            None => problems.next().map(|problem| plan::explain(&problem, call.limits(), call.scratch_limit())),
+            None => problems.next().map(|problem| {
+                let (problem, scratch_limit) = gated::main_launch(&problem, call.scratch_limit());
+                plan::explain(&problem, call.limits(), scratch_limit)
+            }),
         };
         Ok(text.unwrap_or_else(|| "The output is empty, so nothing runs.".into()))
     }
 
     /// Plans the product and loads its kernels, which the first [`run`](Self::run) would otherwise wait for. It queues
     /// nothing.
-    pub fn preload<O: Float>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<()> {
+    pub fn preload<O: Element>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<()> {
         let problems = self.request.lower(&out.operand())?;
         match self.request.rung {
             Some(rung) => ladder::preload(&mut stream.begin()?, rung, problems),
@@ -172,10 +256,10 @@ impl<'a, A: Float> Gemm<'a, A> {
 
 impl<A, B> fmt::Debug for Gemm<'_, A, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Request { a, b, alpha, beta, activation, .. } = &self.request;
+        let Request { a, b, alpha, beta, activation, precision, .. } = &self.request;
         let mut fields = f.debug_struct("Gemm");
         fields.field("a", &a.layout).field("b", &b.layout).field("alpha", alpha).field("beta", beta);
-        fields.field("activation", activation).finish_non_exhaustive()
+        fields.field("activation", activation).field("precision", precision).finish_non_exhaustive()
     }
 }
 
@@ -184,7 +268,7 @@ impl Request<'_> {
         let (mut call, problems) = self.begin(stream, out)?;
         match self.rung {
             Some(rung) => ladder::launch(&mut call, rung, problems),
-            None => launch::all(&mut call, problems, launch::best),
+            None => launch::all(&mut call, problems, plan::cached),
         }
     }
 
@@ -192,7 +276,8 @@ impl Request<'_> {
     pub fn begin<'s>(&self, stream: &'s Stream, out: &Operand) -> Result<(Call<'s>, Problems)> {
         let problems = self.lower(out)?;
         let mut call = stream.begin()?;
-        for operand in [&self.a, &self.b].into_iter().chain(&self.gate).chain(&self.bias).chain(&self.residual) {
+        let optional = [&self.gate, &self.bias, &self.residual, &self.groups].into_iter().chain(&self.scales).flatten();
+        for operand in [&self.a, &self.b].into_iter().chain(optional) {
             call.reads(operand)?;
         }
         call.writes(out)?;

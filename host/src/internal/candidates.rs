@@ -1,9 +1,9 @@
 //! Running a product in each way that the planner considers.
 
-use crate::gemm::launch;
 use crate::gemm::plan::{self, Plan};
 use crate::gemm::problem::Problem;
-use crate::{Error, Float, Gemm, Result, Stream, ViewMut};
+use crate::gemm::{gated, launch};
+use crate::{Element, Error, Gemm, Result, Stream, ViewMut};
 
 /// One plan for a product.
 #[derive(Clone, Debug)]
@@ -19,10 +19,11 @@ pub struct Candidate {
 }
 
 /// Every plan for a product, starting with the one that `run` takes. An empty output has none.
-pub fn candidates<A: Float, O: Float>(gemm: &Gemm<A>, stream: &Stream, out: &ViewMut<O>) -> Result<Vec<Candidate>> {
+pub fn candidates<A, B, O: Element>(gemm: &Gemm<A, B>, stream: &Stream, out: &ViewMut<O>) -> Result<Vec<Candidate>> {
     let Some(problem) = gemm.request.lower(&out.operand())?.next() else { return Ok(Vec::new()) };
     let call = stream.begin()?;
-    let (made_for, plans) = (plan::essence(&problem), plan::ranked(&problem, call.limits(), call.scratch_limit()));
+    let (problem, scratch_limit) = gated::main_launch(&problem, call.scratch_limit());
+    let (made_for, plans) = (plan::essence(&problem), plan::ranked(&problem, call.limits(), scratch_limit));
     let candidate = |plan: Plan| Candidate {
         kernel: plan.choice.kernel.name,
         label: plan.to_string(),
@@ -35,20 +36,18 @@ pub fn candidates<A: Float, O: Float>(gemm: &Gemm<A>, stream: &Stream, out: &Vie
 
 /// Runs a product by a plan that [`candidates`] gave for the same sizes, strides and alignments. If the product takes
 /// several launches, one that differs in these gets its own best plan.
-pub fn run_candidate<A: Float, O: Float>(
-    gemm: &Gemm<A>,
+pub fn run_candidate<A, B, O: Element>(
+    gemm: &Gemm<A, B>,
     stream: &Stream,
     out: ViewMut<O>,
     candidate: &Candidate,
 ) -> Result<()> {
     let (mut call, problems) = gemm.request.begin(stream, &out.operand())?;
     let fits = |problem: &Problem| plan::essence(problem) == candidate.made_for;
-    if problems.clone().next().is_some_and(|first| !fits(&first)) {
+    if problems.first().is_some_and(|first| !fits(&gated::main_launch(first, call.scratch_limit()).0)) {
         return Err(Error::invalid("candidate", "was made for other sizes, strides or alignments"));
     }
-    launch::all(
-        &mut call,
-        problems,
-        |call, problem| if fits(problem) { Ok(candidate.plan) } else { launch::best(call, problem) },
-    )
+    launch::all(&mut call, problems, |problem, limits, scratch_limit| {
+        if fits(problem) { Ok(candidate.plan) } else { plan::cached(problem, limits, scratch_limit) }
+    })
 }

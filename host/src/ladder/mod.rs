@@ -13,7 +13,7 @@ use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use crate::tensor_map::TensorMapDescription;
 use crate::{Error, Result};
-use ferrogemm_kernels::abi::gemm::Activation;
+use ferrogemm_kernels::abi::gemm::{Activation, Format};
 use ferrogemm_kernels::abi::ladder::{Params, Rows, VARIANTS, Variant};
 use ferrogemm_kernels::abi::{Arch, DType, TensorMap};
 use staging::{Panel, Plan};
@@ -44,6 +44,8 @@ fn plan(call: &Call, rung: Rung, problems: impl Iterator<Item = Problem>) -> Res
         ("an activation", first.activation != Activation::Identity),
         ("a residual", first.residual.is_some()),
         ("a gate", first.gate.is_some()),
+        ("groups", first.groups.is_some()),
+        ("a precision", first.may_split || first.format == Format::Tf32),
     ];
     if let Some((extra, _)) = extras.iter().find(|(_, present)| *present) {
         let problem = format!("is {rung}, and a rung takes alpha and beta but not {extra}; leave one of them out");

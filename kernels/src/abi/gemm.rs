@@ -1,6 +1,51 @@
 //! The parameters that every tuned GEMM kernel takes.
 
-use super::Divisor;
+pub use super::schedule::{Item, Schedule};
+use super::{DType, Divisor};
+
+/// The side of a block of elements that share a scale.
+pub const SCALE_BLOCK: u32 = 128;
+
+/// What a kernel's operands hold, and how it multiplies them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    /// f32, which may be rounded to 11 bits.
+    Tf32,
+    /// f32 split in two f16. Each 16 k are 64 bytes: their high parts, then their low parts.
+    Pairs,
+    /// e4m3 or e5m2, as [`Params::dtypes`] says.
+    Fp8,
+    Int8,
+}
+
+impl Format {
+    /// The plain way to multiply `dtype`, if there is one.
+    pub const fn of(dtype: DType) -> Option<Self> {
+        Some(match dtype {
+            DType::F16 => Self::F16,
+            DType::BF16 => Self::Bf16,
+            DType::F32 => Self::F32,
+            DType::F64 => Self::F64,
+            DType::E4M3 | DType::E5M2 => Self::Fp8,
+            DType::I8 => Self::Int8,
+            _ => return None,
+        })
+    }
+
+    /// The size of one element.
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::Fp8 | Self::Int8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::Tf32 | Self::Pairs => 4,
+            Self::F64 => 8,
+        }
+    }
+}
 
 /// A batch of matrices in global memory. Strides are in bytes, and may be zero or negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,8 +97,46 @@ pub struct Term {
     pub scale: Scalar,
     /// A row may be accessed in aligned runs of this many elements: 1, 2, 4 or 8. It divides n.
     pub run: u32,
-    /// Nonzero when it holds f32 beside 16-bit operands.
-    pub wide: u32,
+    pub dtype: DType,
+}
+
+/// The f32 factors of an operand. A line is a row of `a` or a column of `b`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Scale {
+    /// A row for each line or block of lines, and a column for each [`SCALE_BLOCK`] of k.
+    pub matrix: Matrix,
+    /// The logarithm of the lines that share a row: 0 or 7.
+    pub shift: u32,
+    /// The last row.
+    pub last: u32,
+}
+
+impl Scale {
+    #[inline(always)]
+    pub fn is_given(&self) -> bool {
+        self.matrix.address != 0
+    }
+
+    /// The address of a line's factor in one block of k. A line past the edge has the last one's.
+    #[inline(always)]
+    pub fn at(&self, batch: [u32; 2], line: u32, k_block: u32) -> u64 {
+        self.matrix.at(batch, (line >> self.shift).min(self.last), k_block)
+    }
+}
+
+/// Runs of rows that each have their own `b`. The group is the inner batch index.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Groups {
+    /// The first of `count` i32 sizes, which lie `stride` bytes apart.
+    pub sizes: u64,
+    pub stride: i64,
+    /// Where a bad size is reported.
+    pub fault: u64,
+    /// 0 if the product is not grouped.
+    pub count: u32,
+    pub tile_cols: Divisor,
 }
 
 /// The function applied to each result.
@@ -78,6 +161,10 @@ pub struct Epilogue {
     /// Bit i is set when `terms[i]` is read.
     pub reads: u32,
     pub activation: Activation,
+    /// Of `a` and `b`, if neither varies along k. Only kernels for 8-bit types and pairs read these.
+    pub scales: [Scale; 2],
+    /// If it has an address, f32 that multiply the results before the residual is added. Only 8-bit kernels read it.
+    pub factor: Term,
 }
 
 impl Epilogue {
@@ -89,105 +176,6 @@ impl Epilogue {
     #[inline(always)]
     pub fn out(&self) -> &Term {
         &self.terms[Self::OUT]
-    }
-}
-
-/// How the output is cut into tiles, and tiles into items of work.
-///
-/// Tiles are numbered matrix by matrix, in bands of tile rows, down each column of a band before the next, so that
-/// blocks running together share operands in L2. The first `whole` tiles are one item each. Each of the others is cut
-/// along k into `pieces` items, which evens out the last wave, or fills a GPU that the tiles alone would not.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Schedule {
-    /// Where pieces leave their sums.
-    pub partials: u64,
-    /// Zeroed `u32`s with which pieces find out which is last.
-    pub counters: u64,
-    pub items: u32,
-    whole: u32,
-    pieces: Divisor,
-    k_blocks: u32,
-    /// Each piece has this many k-blocks, and the first `longer_pieces` one more.
-    piece_blocks: u32,
-    longer_pieces: u32,
-    matrix_tiles: Divisor,
-    inner_batches: Divisor,
-    band_tiles: Divisor,
-    full_bands: u32,
-    band_rows: Divisor,
-    last_band_rows: Divisor,
-}
-
-/// One item of work: a range of k-blocks of one tile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Item {
-    pub batch: [u32; 2],
-    pub tile_row: u32,
-    pub tile_col: u32,
-    pub first_block: u32,
-    pub blocks: u32,
-    /// Which piece of its tile this is, and of how many.
-    pub piece: u32,
-    pub pieces: u32,
-    /// The tile's number among those that are cut.
-    pub slot: u32,
-}
-
-impl Schedule {
-    /// Schedules `batches` matrices of `tiles` (rows, columns) each, of which the last `cut` go in `pieces` pieces.
-    /// All counts but `k_blocks` and `cut` are at least 1, and there are fewer than 2³¹ items.
-    pub fn new(batches: [u32; 2], tiles: [u32; 2], k_blocks: u32, band_rows: u32, cut: u32, pieces: u32) -> Self {
-        let [rows, cols] = tiles;
-        let band_rows = band_rows.min(rows);
-        let whole = batches[0] * batches[1] * rows * cols - cut;
-        Self {
-            partials: 0,
-            counters: 0,
-            items: whole + cut * pieces,
-            whole,
-            pieces: Divisor::new(pieces),
-            k_blocks,
-            piece_blocks: k_blocks / pieces,
-            longer_pieces: k_blocks % pieces,
-            matrix_tiles: Divisor::new(rows * cols),
-            inner_batches: Divisor::new(batches[0]),
-            band_tiles: Divisor::new(band_rows * cols),
-            full_bands: rows / band_rows,
-            band_rows: Divisor::new(band_rows),
-            last_band_rows: Divisor::new((rows % band_rows).max(1)),
-        }
-    }
-
-    /// Into how many pieces a tile is cut, if it is.
-    #[inline(always)]
-    pub fn pieces(&self) -> &Divisor {
-        &self.pieces
-    }
-
-    /// The item numbered `index`, which is below `items`.
-    #[inline(always)]
-    pub fn item(&self, index: u32) -> Item {
-        let (slot, piece) = self.pieces.divide(index.saturating_sub(self.whole));
-        let (tile, pieces, blocks) = match index < self.whole {
-            true => (index, 1, self.k_blocks),
-            false => (self.whole + slot, self.pieces.get(), self.piece_blocks + u32::from(piece < self.longer_pieces)),
-        };
-        let (matrix, tile) = self.matrix_tiles.divide(tile);
-        let (outer, inner) = self.inner_batches.divide(matrix);
-        let (band, tile) = self.band_tiles.divide(tile);
-        let (in_full, in_last) = (self.band_rows.divide(tile), self.last_band_rows.divide(tile));
-        let (tile_col, row) = if band < self.full_bands { in_full } else { in_last };
-        Item {
-            batch: [inner, outer],
-            tile_row: band * self.band_rows.get() + row,
-            tile_col,
-            first_block: piece * self.piece_blocks + piece.min(self.longer_pieces),
-            blocks,
-            piece,
-            pieces,
-            slot,
-        }
     }
 }
 
@@ -207,29 +195,12 @@ pub struct Params {
     /// elements. It is 0 when neither stride is one element.
     pub alignments: [u32; 3],
     pub epilogue: Epilogue,
-}
-
-#[cfg(test)]
-mod tests {
-    extern crate std;
-    use super::Schedule;
-    use std::collections::BTreeSet;
-
-    #[test]
-    fn items_cover_every_block_of_every_tile_once() {
-        for (batches, tiles) in [([1, 1], [1, 1]), ([3, 2], [5, 4]), ([1, 2], [17, 3]), ([2, 1], [8, 1])] {
-            for (k_blocks, band, cut, pieces) in [(1, 1, 0, 1), (7, 4, 1, 3), (9, 8, 1, 9), (5, 16, 0, 2)] {
-                let schedule = Schedule::new(batches, tiles, k_blocks, band, cut, pieces);
-                let mut seen = BTreeSet::new();
-                for item in (0..schedule.items).map(|index| schedule.item(index)) {
-                    assert!(item.batch[0] < batches[0] && item.batch[1] < batches[1]);
-                    assert!(item.tile_row < tiles[0] && item.tile_col < tiles[1]);
-                    for block in item.first_block..item.first_block + item.blocks {
-                        assert!(block < k_blocks && seen.insert((item.batch, item.tile_row, item.tile_col, block)));
-                    }
-                }
-                assert_eq!(seen.len() as u32, batches[0] * batches[1] * tiles[0] * tiles[1] * k_blocks);
-            }
-        }
-    }
+    /// Of `a` and `b`.
+    pub dtypes: [DType; 2],
+    /// Of `a` and `b`, if either varies along k. The main loop then applies both.
+    pub scales: [Scale; 2],
+    pub groups: Groups,
+    /// If not 0, the address of a `u32` that is nonzero when the data could not be split into pairs. A kernel for pairs
+    /// then does nothing, and one for f32 does nothing otherwise.
+    pub condition: u64,
 }

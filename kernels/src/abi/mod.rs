@@ -11,6 +11,7 @@ mod kernel;
 pub mod ladder;
 pub mod mma;
 pub mod ops;
+mod schedule;
 pub mod simt;
 
 pub use divisor::Divisor;
@@ -29,9 +30,10 @@ pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
 }
 
 /// The type of an element in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u32)]
 pub enum DType {
+    #[default]
     F16,
     BF16,
     F32,
@@ -45,13 +47,15 @@ pub enum DType {
     I64,
     U64,
     Bool,
+    E4M3,
+    E5M2,
 }
 
 impl DType {
     /// The size of one element.
     pub const fn bytes(self) -> usize {
         match self {
-            Self::I8 | Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool | Self::E4M3 | Self::E5M2 => 1,
             Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -60,8 +64,19 @@ impl DType {
 
     /// The name that Rust gives it.
     pub const fn name(self) -> &'static str {
-        ["f16", "bf16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool"][self as usize]
+        ["f16", "bf16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool", "e4m3", "e5m2"]
+            [self as usize]
     }
+}
+
+/// What a kernel found wrong with a number that only the device can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Fault {
+    /// It must be below its bound.
+    Index = 1,
+    /// It may be at most its bound.
+    Size = 2,
 }
 
 /// How long L2 keeps what a copy reads: a value that `createpolicy` can give. That instruction would be worked out again

@@ -4,10 +4,56 @@
 //! that is not unrolled, on a few at a time: see [`part`].
 
 use super::activation::activate;
+use crate::abi::DType;
 use crate::abi::gemm::{Epilogue, Params, Term};
-use crate::number::{Number, Real};
+use crate::number::{Bf16, F16, Number, Real, Summand};
 use crate::ptx::float::{hidden, hidden_stride, opaque, opaque_address};
-use crate::ptx::memory::{load_if, store_if};
+use crate::ptx::memory::{global, load_if, store_if};
+
+/// What a kernel's output, bias and residual may hold: a narrow type, another, or the type of the results.
+pub trait Terms {
+    type Real: Real;
+    type Narrow: Number<Sum = Self::Real>;
+    type Other: Number<Sum = Self::Real>;
+    /// Whether the operands may have scales.
+    const SCALED: bool;
+}
+
+/// Operands of a floating-point type have terms of that type, or of their sums'.
+impl<T: Number> Terms for T {
+    type Real = T::Sum;
+    type Narrow = T;
+    type Other = T;
+    const SCALED: bool = false;
+}
+
+/// The terms of 8-bit operands, f16, bf16 or f32; or if `WIDE` those of pairs, f32 alone.
+pub struct Scaled<const WIDE: bool>;
+
+impl Terms for Scaled<false> {
+    type Real = f32;
+    type Narrow = Bf16;
+    type Other = F16;
+    const SCALED: bool = true;
+}
+
+impl Terms for Scaled<true> {
+    type Real = f32;
+    type Narrow = f32;
+    type Other = f32;
+    const SCALED: bool = true;
+}
+
+/// Whether `term` holds the type of the results, though it might be narrower.
+#[inline(always)]
+fn is_wide<T: Terms>(term: &Term) -> bool {
+    T::Narrow::BYTES == 2 && term.dtype == DType::F32
+}
+
+#[inline(always)]
+fn is_other<T: Terms>(term: &Term) -> bool {
+    T::Other::DTYPE as u32 != T::Narrow::DTYPE as u32 && term.dtype == T::Other::DTYPE
+}
 
 /// How a thread's values lie in the output.
 pub trait Spread {
@@ -70,14 +116,15 @@ impl Place {
 /// Part `index` of `sums`, `N` to a part, with zeros past the end. A register cannot be chosen by a run-time index,
 /// so this is a branch for each part.
 #[inline(always)]
-pub fn part<R: Real, const N: usize>(sums: &[R], index: u32) -> [R; N] {
-    let mut values = [R::ZERO; N];
+pub fn part<R: Summand, const N: usize>(sums: &[R], index: u32) -> [R; N] {
+    let mut values = [R::NOTHING; N];
     for candidate in 0..sums.len().div_ceil(N) {
         if candidate as u32 == index {
             for i in 0..N.min(sums.len() - candidate * N) {
                 // Hidden, or LLVM would merge the branches into one indexed load, from local memory.
-                let words = R::pack(&[sums[candidate * N + i]]);
-                values[i] = R::unpack([hidden(words[0]), if R::BYTES == 8 { hidden(words[1]) } else { 0 }, 0, 0], 0);
+                let words = R::to_words(&[sums[candidate * N + i]]);
+                values[i] =
+                    R::from_words([hidden(words[0]), if size_of::<R>() == 8 { hidden(words[1]) } else { 0 }, 0, 0], 0);
             }
         }
     }
@@ -87,25 +134,32 @@ pub fn part<R: Real, const N: usize>(sums: &[R], index: u32) -> [R; N] {
 /// Turns sums into results, all but the rounding. `gate` holds the matching sums of the gate's product, if any.
 ///
 /// # Safety
-/// `e` describes live matrices of `T`, or of `T::Sum` where wide, and `at` is bounded by their edges.
+/// `e` describes live matrices of types that `T` allows, and `at` is bounded by their edges.
 #[inline(always)]
-pub unsafe fn finish<T: Number, S: Spread, const N: usize>(
+pub unsafe fn finish<T: Terms, S: Spread, const N: usize>(
     e: &Epilogue,
     at: &Place,
-    values: &mut [T::Sum; N],
-    mut gate: Option<&mut [T::Sum; N]>,
+    values: &mut [T::Real; N],
+    mut gate: Option<&mut [T::Real; N]>,
 ) {
-    let alpha = T::Sum::scalar(&e.alpha);
+    if T::SCALED {
+        // SAFETY: the caller's promise.
+        unsafe { scale::<T::Real, S, N>(e, at, values) };
+    }
+    let alpha = T::Real::scalar(&e.alpha);
     for i in 0..N {
         values[i] = values[i] * alpha;
     }
     // One copy of the loads serves all three terms. Bit 3 stands for the activation, which precedes the residual.
-    let activates = gate.is_some() || hidden(e.activation as u32) != 0;
+    let has_factor = T::SCALED && T::Narrow::BYTES == 2 && e.factor.matrix.address != 0;
+    let activates = gate.is_some() || has_factor || hidden(e.activation as u32) != 0;
     let mut steps = hidden(e.reads) | u32::from(activates) << 3;
     while steps != 0 {
         if steps & 0b1011 == 0b1000 {
             steps -= 0b1000;
             match &mut gate {
+                // SAFETY: the caller's promise.
+                None if has_factor => unsafe { multiply::<T::Real, S, N>(&e.factor, at, values) },
                 None => activate(e.activation, values),
                 Some(gate) => {
                     for i in 0..N {
@@ -124,12 +178,39 @@ pub unsafe fn finish<T: Number, S: Spread, const N: usize>(
         steps &= steps - 1;
         // SAFETY: the caller's promise, for the type and alignment that the term declares.
         unsafe {
-            match (T::BYTES == 2 && term.wide != 0, S::RUN > 1 && term.run >= S::RUN as u32) {
-                (false, true) => add::<T, S, N>(term, at, values, S::RUN),
-                (false, false) => add::<T, S, N>(term, at, values, 1),
-                (true, _) => add::<T::Sum, S, N>(term, at, values, 1),
+            match (is_wide::<T>(term), S::RUN > 1 && term.run >= S::RUN as u32) {
+                _ if is_other::<T>(term) => add::<T::Other, S, N>(term, at, values, 1),
+                (false, true) => add::<T::Narrow, S, N>(term, at, values, S::RUN),
+                (false, false) => add::<T::Narrow, S, N>(term, at, values, 1),
+                (true, _) => add::<T::Real, S, N>(term, at, values, 1),
             }
         }
+    }
+}
+
+/// Multiplies by each row's scale, then by each column's. Values of one row or column share a load.
+#[inline(always)]
+unsafe fn scale<R: Real, S: Spread, const N: usize>(e: &Epilogue, at: &Place, values: &mut [R; N]) {
+    for side in 0..2 {
+        let (scale, first) = (&e.scales[side], hidden([at.row, at.col][side]));
+        if scale.is_given() {
+            for i in 0..N {
+                let line = first + if side == 0 { S::offset(i).0 } else { S::offset(i).1 };
+                // SAFETY: every line has a scale, even one past the edge.
+                values[i] = values[i] * unsafe { global::<R>(scale.at(at.batch, line, 0)).read() };
+            }
+        }
+    }
+}
+
+/// Multiplies by a term of `R`s.
+#[inline(always)]
+unsafe fn multiply<R: Real, S: Spread, const N: usize>(term: &Term, at: &Place, values: &mut [R; N]) {
+    let locate = at.locator::<R, S>(term, 1);
+    for i in 0..N {
+        let (inside, address) = locate(i);
+        // SAFETY: it is inside.
+        values[i] = values[i] * R::unpack(unsafe { load_if(inside, address, R::BYTES) }, 0);
     }
 }
 
@@ -152,17 +233,33 @@ unsafe fn add<U: Number, S: Spread, const N: usize>(term: &Term, at: &Place, val
 /// # Safety
 /// As for [`finish`], and these elements of the output are this thread's alone.
 #[inline(always)]
-pub unsafe fn store<T: Number, S: Spread, const N: usize>(e: &Epilogue, at: &Place, values: &[T::Sum; N]) {
+pub unsafe fn store<T: Terms, S: Spread, const N: usize>(e: &Epilogue, at: &Place, values: &[T::Real; N]) {
     let out = e.out();
     // SAFETY: the caller's promise, for the type and alignment that the output declares.
     unsafe {
-        match (T::BYTES == 2 && out.wide != 0, S::RUN > 1 && out.run >= S::RUN as u32) {
-            (false, true) => store_as::<T, S, N>(out, at, values, S::RUN),
-            (false, false) => store_as::<T, S, N>(out, at, values, 1),
-            (true, true) => store_as::<T::Sum, S, N>(out, at, values, S::RUN),
-            (true, false) => store_as::<T::Sum, S, N>(out, at, values, 1),
+        match (is_wide::<T>(out), S::RUN > 1 && out.run >= S::RUN as u32) {
+            (_, true) if is_other::<T>(out) => store_as::<T::Other, S, N>(out, at, values, S::RUN),
+            (_, false) if is_other::<T>(out) => store_as::<T::Other, S, N>(out, at, values, 1),
+            (false, true) => store_as::<T::Narrow, S, N>(out, at, values, S::RUN),
+            (false, false) => store_as::<T::Narrow, S, N>(out, at, values, 1),
+            (true, true) => store_as::<T::Real, S, N>(out, at, values, S::RUN),
+            (true, false) => store_as::<T::Real, S, N>(out, at, values, 1),
         }
     }
+}
+
+/// Stores integer sums as they are, to an output of i32.
+///
+/// # Safety
+/// As for [`store`].
+#[inline(always)]
+pub unsafe fn store_exact<S: Spread, const N: usize>(e: &Epilogue, at: &Place, sums: &[i32; N]) {
+    let mut bits = [0.0; N];
+    for i in 0..N {
+        bits[i] = f32::from_bits(sums[i] as u32);
+    }
+    // SAFETY: the caller's promise. An f32 is stored bit for bit.
+    unsafe { store::<f32, S, N>(e, at, &bits) }
 }
 
 #[inline(always)]

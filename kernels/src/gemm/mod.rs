@@ -6,6 +6,7 @@
 mod activation;
 pub mod epilogue;
 pub mod gemv;
+pub mod groups;
 pub mod hopper;
 pub mod mma;
 mod operand;

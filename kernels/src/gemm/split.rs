@@ -4,7 +4,7 @@
 //! pieces in their own order, so the bits do not depend on who that is. Nobody waits, so nothing can deadlock.
 
 use crate::abi::gemm::{Item, Schedule};
-use crate::number::Real;
+use crate::number::Summand;
 use crate::ptx::memory::{load_from_l2, store_if, take_turn};
 use crate::ptx::warp;
 
@@ -15,18 +15,18 @@ use crate::ptx::warp;
 /// The whole warp calls it, as `warp` of the `warps` that hold sums in each block. For each cut tile the schedule has
 /// `warps` counters, and room for `pieces` times the sums of those warps. The sums fill a multiple of 16 bytes.
 #[inline(always)]
-pub unsafe fn join<R: Real>(schedule: &Schedule, item: &Item, warp: u32, warps: u32, sums: &mut [R]) -> bool {
+pub unsafe fn join<R: Summand>(schedule: &Schedule, item: &Item, warp: u32, warps: u32, sums: &mut [R]) -> bool {
     if item.pieces == 1 {
         return true;
     }
-    let (run, piece_bytes) = (16 / R::BYTES, (32 * sums.len() * R::BYTES) as u64);
+    let (run, piece_bytes) = (16 / size_of::<R>(), (32 * sums.len() * size_of::<R>()) as u64);
     let team = u64::from(item.slot * warps + warp);
     let first = schedule.partials + team * u64::from(item.pieces) * piece_bytes + u64::from(warp::lane_here() * 16);
     let address = |piece: u32, vector: usize| first + u64::from(piece) * piece_bytes + vector as u64 * 512;
 
     for vector in 0..sums.len() / run {
         // SAFETY: this place in the scratch memory is this thread's alone.
-        unsafe { store_if(true, address(item.piece, vector), 16, R::pack(&sums[vector * run..][..run])) };
+        unsafe { store_if(true, address(item.piece, vector), 16, R::to_words(&sums[vector * run..][..run])) };
     }
     // Lane 0's turn publishes what the whole warp wrote, and the second barrier passes on what it learnt.
     warp::sync();
@@ -41,9 +41,9 @@ pub unsafe fn join<R: Real>(schedule: &Schedule, item: &Item, warp: u32, warps: 
     }
 
     // A thread with few sums loads several pieces at once, or it would wait out L2's latency for each.
-    let together = (32 / (sums.len() * R::BYTES / 4)).clamp(1, 8) as u32;
+    let together = (32 / (sums.len() * size_of::<R>() / 4)).clamp(1, 8) as u32;
     for i in 0..sums.len() {
-        sums[i] = R::ZERO;
+        sums[i] = R::NOTHING;
     }
     let mut next = 0;
     while next < item.pieces {
@@ -54,7 +54,7 @@ pub unsafe fn join<R: Real>(schedule: &Schedule, item: &Item, warp: u32, warps: 
                 let words = unsafe { load_from_l2(address(if present { piece } else { next }, vector)) };
                 for i in 0..run {
                     sums[vector * run + i] =
-                        sums[vector * run + i] + if present { R::unpack(words, i) } else { R::ZERO };
+                        sums[vector * run + i].plus(if present { R::from_words(words, i) } else { R::NOTHING });
                 }
             }
         }

@@ -1,6 +1,9 @@
 //! The element types, and the types in which their sums are kept.
 
 mod real;
+mod summand;
+
+pub use summand::Summand;
 
 use crate::abi::DType;
 use crate::abi::gemm::Scalar;

@@ -1,10 +1,11 @@
 //! Gather and scatter: copies from and to the rows of a table that indices name.
 
 use super::{for_each_batch, with_unit};
-use crate::abi::DType;
 use crate::abi::ops::{BATCH, Claim, Indexed, Indices};
+use crate::abi::{DType, Fault};
+use crate::fault;
 use crate::ptx::atomic;
-use crate::ptx::memory::{global, load_if, store_if, take_turn};
+use crate::ptx::memory::{load_if, store_if, take_turn};
 use cuda_std::thread;
 
 /// Copies rows of the table to the dense array, or for a `SCATTER` the other way, after [`claim`].
@@ -38,7 +39,7 @@ pub unsafe fn transfer<const SCATTER: bool>(params: &Indexed) {
                 };
                 if exists && rows[i] >= indices.rows {
                     // SAFETY: the host keeps the record for this purpose.
-                    unsafe { report(params, rows[i]) };
+                    unsafe { fault::report(params.fault, Fault::Index, rows[i] as i64, indices.rows) };
                 }
             }
             // SAFETY: the rows are in the table, and no unit of the target is moved to twice.
@@ -125,16 +126,4 @@ unsafe fn load_index(indices: &Indices, exists: bool, address: u64) -> u64 {
 fn owner_of(indices: &Indices, row: u64) -> Option<u64> {
     let offset = row.wrapping_sub(indices.window[0]);
     (offset < indices.window[1]).then_some(indices.owners.wrapping_add(offset.wrapping_mul(4)))
-}
-
-/// Leaves a bad index where the host looks after its next wait. Of several, any one may stay.
-#[inline(always)]
-unsafe fn report(params: &Indexed, index: u64) {
-    let record = global::<u64>(params.fault);
-    // SAFETY: the caller's promise. Aligned volatile words are written whole.
-    unsafe {
-        record.add(1).write_volatile(index);
-        record.add(2).write_volatile(params.indices.rows);
-        record.write_volatile(1);
-    }
 }

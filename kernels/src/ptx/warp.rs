@@ -44,6 +44,29 @@ pub fn from_partner(value: u32, mask: u32) -> u32 {
     result
 }
 
+/// `shfl.sync.up`: the `value` of the lane `distance` below ours, or our own if there is none.
+#[inline(always)]
+pub fn from_below(value: u32, distance: u32) -> u32 {
+    let result;
+    // SAFETY: it touches no memory.
+    unsafe { asm!("shfl.sync.up.b32 {}, {}, {}, 0, -1;", out(reg32) result, in(reg32) value, in(reg32) distance) };
+    result
+}
+
+/// `vote.sync.ballot`: a bit for each lane, set where `condition` holds.
+#[inline(always)]
+pub fn ballot(condition: bool) -> u32 {
+    let lanes;
+    // SAFETY: it touches no memory.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {1}, 0; vote.sync.ballot.b32 {0}, p, -1; }}",
+            out(reg32) lanes, in(reg32) u32::from(condition),
+        )
+    };
+    lanes
+}
+
 /// `bar.warp.sync`: orders the lanes' memory accesses before it against those after.
 #[inline(always)]
 pub fn sync() {

@@ -2,52 +2,83 @@
 
 mod hopper;
 
+use super::gated::{self, Panels};
 use super::lower::Problems;
 use super::plan::repack::Repack;
 use super::plan::{self, Plan};
-use super::problem::{Extent, Problem};
+use super::problem::Problem;
 use crate::Result;
 use crate::call::{Call, Launch};
+use crate::limits::Limits;
 use crate::ops::{Region, copy_strided};
 use ferrogemm_kernels::abi::DType;
 use ferrogemm_kernels::abi::gemm::Matrix;
 use ferrogemm_kernels::abi::gemv;
 
-/// The fastest plan for a problem on this stream.
-pub(crate) fn best(call: &Call, problem: &Problem) -> Result<Plan> {
-    plan::cached(problem, call.limits(), call.scratch_limit())
-}
-
-/// Plans and launches every problem. They take turns with one piece of scratch memory.
+/// Plans and launches every problem. `plan_for` is given the GPU's limits and the scratch limit.
 pub(crate) fn all(
     call: &mut Call,
-    mut problems: Problems,
-    plan_for: impl Fn(&Call, &Problem) -> Result<Plan>,
+    problems: Problems,
+    plan_for: impl Fn(&Problem, &Limits, usize) -> Result<Plan>,
+) -> Result<()> {
+    let (limits, scratch_limit) = (call.limits(), call.scratch_limit());
+    let Some((panels, bytes)) = gated_panels(&problems, scratch_limit) else {
+        return in_turn(call, problems, |problem| plan_for(problem, limits, scratch_limit));
+    };
+    let address = call.scratch(bytes)?;
+    let launches = problems.flat_map(move |problem| panels.launches(problem, address));
+    in_turn(call, launches, |problem| plan_for(problem, limits, scratch_limit.saturating_sub(bytes)))
+}
+
+/// If the gate's product needs launches of its own: their panels, and the scratch memory of one.
+fn gated_panels(problems: &Problems, scratch_limit: usize) -> Option<(Panels, usize)> {
+    let first = problems.first()?;
+    Panels::of(first, scratch_limit).map(|panels| (panels, panels.bytes(first)))
+}
+
+/// Launches problems that take turns with one piece of scratch memory. Nothing is queued unless all have a plan.
+fn in_turn(
+    call: &mut Call,
+    mut problems: impl Iterator<Item = Problem> + Clone,
+    plan_for: impl Fn(&Problem) -> Result<Plan>,
 ) -> Result<()> {
     let mut first = None;
     let mut most_bytes = 0;
     for problem in problems.clone() {
-        let plan = plan_for(call, &problem)?;
+        let plan = plan_for(&problem)?;
         most_bytes = most_bytes.max(plan.scratch_bytes());
         first.get_or_insert(plan);
     }
     let scratch = if most_bytes == 0 { 0 } else { call.scratch(most_bytes)? };
-    problems.try_for_each(|problem| {
-        let plan = first.take().map_or_else(|| plan_for(call, &problem), Ok)?;
+    problems.try_for_each(|mut problem| {
+        let plan = first.take().map_or_else(|| plan_for(&problem), Ok)?;
+        if let Some(groups) = &mut problem.groups {
+            groups.fault = call.error_word()?;
+        }
         one(call, &problem, &plan, scratch)
     })
 }
 
 /// Loads the kernels that [`all`] would launch.
-pub(super) fn preload(call: &mut Call, problems: Problems) -> Result<()> {
-    for problem in problems {
-        let plan = best(call, &problem)?;
-        if plan.repack.is_some() {
-            crate::ops::load_copies(call, problem.dtype)?;
-        }
-        call.load(plan.choice.kernel)?;
+pub(super) fn preload(call: &mut Call, mut problems: Problems) -> Result<()> {
+    let scratch_limit = call.scratch_limit();
+    match gated_panels(&problems, scratch_limit) {
+        None => problems.try_for_each(|problem| load(call, &problem, scratch_limit)),
+        Some((panels, bytes)) => problems
+            .flat_map(|problem| panels.launches(problem, gated::ANYWHERE))
+            .try_for_each(|problem| load(call, &problem, scratch_limit.saturating_sub(bytes))),
     }
-    Ok(())
+}
+
+fn load(call: &mut Call, problem: &Problem, scratch_limit: usize) -> Result<()> {
+    let plan = plan::cached(problem, call.limits(), scratch_limit)?;
+    if let Some(repack) = &plan.repack {
+        crate::ops::load_copies(call, problem.dtype)?;
+        for edge in problem.windows(repack.panel).filter(|window| window.extent() != repack.panel) {
+            load(call, &repack.reading_copies(&edge, 0), plan.choice.scratch_bytes())?;
+        }
+    }
+    call.load(plan.choice.kernel)
 }
 
 /// Carries out a plan made for this problem, with its scratch memory at `scratch`.
@@ -59,22 +90,11 @@ fn one(call: &mut Call, problem: &Problem, plan: &Plan, scratch: u64) -> Result<
 }
 
 fn in_panels(call: &mut Call, problem: &Problem, plan: &Plan, repack: &Repack, scratch: u64) -> Result<()> {
-    let starts = |axis: usize| (0..problem.extent()[axis]).step_by(repack.panel[axis] as usize);
-    let batches = starts(1).flat_map(|outer| starts(0).map(move |inner| (inner, outer)));
-    let corners = batches.flat_map(|(inner, outer)| {
-        starts(3).flat_map(move |col| starts(2).map(move |row| -> Extent { [inner, outer, row, col] }))
-    });
     let (partials, mut held) = (scratch + repack.bytes() as u64, [None; 3]);
-    for corner in corners {
-        let window = problem.window(corner, repack.panel);
+    for window in problem.windows(repack.panel) {
         let panel = repack.reading_copies(&window, scratch);
-        let sources = [
-            (Some(window.a), [window.m, window.k]),
-            (Some(window.b), [window.k, window.n]),
-            (window.gate, [window.k, window.n]),
-        ];
-        for (which, to) in [Some(panel.a), Some(panel.b), panel.gate].into_iter().enumerate() {
-            let ((Some(from), sides), Some(to), Some(_)) = (sources[which], to, repack.copies[which]) else { continue };
+        for (which, (from, to)) in window.operands().into_iter().zip(panel.operands()).enumerate() {
+            let (Some((from, sides)), Some((to, _)), Some(_)) = (from, to, repack.copies[which]) else { continue };
             let batch = |axis: usize| if from.batch_strides[axis] == 0 { 1 } else { window.batches[axis] };
             let sizes = [batch(1), batch(0), sides[0], sides[1]];
             if held[which].replace((from, sizes)) != Some((from, sizes)) {

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::Result;
-use crate::gemm::problem::{Factor, Problem};
+use crate::gemm::problem::{Factor, GroupSizes, Problem};
 use crate::limits::Limits;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -28,6 +28,10 @@ pub(crate) fn essence(problem: &Problem) -> Problem {
     let beta = Factor::new(u8::from(problem.reads_out()).into());
     let mut essence = Problem { alpha: Factor::new(1.0), beta, ..*problem };
     essence.matrices().for_each(|matrix| matrix.address %= 16);
+    // A scale with no address would count as absent.
+    essence.scales.iter_mut().flatten().for_each(|scale| scale.matrix.address = 16 + scale.matrix.address % 16);
+    essence.groups = problem.groups.map(|_| GroupSizes { address: 0, stride: 0, fault: 0 });
+    essence.condition = problem.condition.min(1);
     essence
 }
 

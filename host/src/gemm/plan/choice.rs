@@ -30,14 +30,16 @@ pub(crate) struct Choice {
     pub spread: Option<u32>,
 }
 
-/// The rows and columns of tiles in one matrix.
+/// The rows and columns of tiles in one matrix. With groups it is the most that there can be: each may end in a
+/// tile of one row.
 fn tiles_across(problem: &Problem, tile: [u32; 3]) -> [u32; 2] {
-    [problem.m.div_ceil(tile[0]), problem.n.div_ceil(tile[1])]
+    let groups = problem.groups.map_or(1, |_| problem.batches[0].min(problem.m));
+    [groups + (problem.m - groups) / tile[0], problem.n.div_ceil(tile[1])]
 }
 
 /// The tiles of the whole problem.
 pub(crate) fn tiles(problem: &Problem, tile: [u32; 3]) -> u64 {
-    tiles_across(problem, tile).into_iter().map(u64::from).product::<u64>() * problem.batch()
+    tiles_across(problem, tile).into_iter().map(u64::from).product::<u64>() * problem.outputs()
 }
 
 impl Choice {
@@ -75,7 +77,8 @@ impl Choice {
     /// The schedule, without its scratch memory.
     pub fn schedule(&self, problem: &Problem) -> Schedule {
         let (tiles, k_blocks) = (tiles_across(problem, self.tile), problem.k.div_ceil(self.tile[2]));
-        Schedule::new(problem.batches, tiles, k_blocks, self.band_rows, self.cut, self.pieces)
+        let batches = if problem.groups.is_some() { [1, 1] } else { problem.batches };
+        Schedule::new(batches, tiles, k_blocks, self.band_rows, self.cut, self.pieces)
     }
 }
 

@@ -4,13 +4,19 @@ use super::choice::Choice;
 use super::waves::{Blocks, Cost, mean_depth};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
+use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::gemv::{THREADS, VARIANTS, Variant};
 
 /// With more columns than this, A is read too many times.
 const MOST_COLS: u32 = 16;
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
-    if problem.n > MOST_COLS || problem.gate.is_some() {
+    if problem.n > MOST_COLS
+        || problem.gate.is_some()
+        || problem.groups.is_some()
+        || problem.format == Format::Pairs
+        || problem.condition != 0
+    {
         return;
     }
     let suits = |variant: &&Variant| variant.dtype == problem.dtype && (variant.tile.cols == 1 || problem.n > 1);

@@ -9,7 +9,7 @@ use ferrogemm_kernels::abi::gemm::Matrix;
 use ferrogemm_kernels::abi::mma::{Tile, VARIANTS, Variant};
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
-    if !limits.runs(Arch::Sm80) || problem.k == 0 {
+    if !limits.runs(Arch::Sm80) || problem.k == 0 || problem.groups.is_some() {
         return;
     }
     let alignments = problem.alignments();

@@ -20,6 +20,7 @@ pub(crate) use choice::Choice;
 use super::problem::Problem;
 use crate::limits::Limits;
 use crate::{Error, Result};
+use ferrogemm_kernels::abi::gemm::Format;
 use repack::Repack;
 use std::fmt::{self, Write};
 
@@ -73,9 +74,7 @@ impl fmt::Display for Plan {
 /// call to call only if each SM reads the same part every time. Blocks that start early take whichever SM is free
 /// first; blocks that start on an idle GPU always land alike.
 fn barely_fits_l2(problem: &Problem, limits: &Limits) -> bool {
-    let lines =
-        u64::from(problem.m) * problem.copies_of(&problem.a) + u64::from(problem.n) * problem.copies_of(&problem.b);
-    let bytes = lines as f64 * f64::from(problem.k) * problem.dtype.bytes() as f64;
+    let bytes = problem.bytes()[..2].iter().sum::<f64>();
     problem.m.min(problem.n) <= 128 && (2.0 / 3.0..0.78).contains(&(bytes / limits.l2_bytes as f64))
 }
 
@@ -94,7 +93,7 @@ fn for_each(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mu
                     let crowds = repack.is_some() && choice.hopper.is_none();
                     let seconds = copying + panels * (choice.seconds + if crowds { UNOVERLAPPED_SECONDS } else { 0.0 });
                     let plan = Plan { repack, swapped, choice, overlaps: overlaps && !crowds, seconds };
-                    if plan.scratch_bytes() <= scratch_limit {
+                    if plan.scratch_bytes() <= scratch_limit && (problem.groups.is_none() || choice.cut == 0) {
                         offer(plan);
                     }
                 });
@@ -120,7 +119,18 @@ fn best(problem: &Problem, limits: &Limits, scratch_limit: usize) -> Result<Plan
         }
     });
     best.ok_or_else(|| {
-        Error::Unsupported(format!("no kernel multiplies {} on sm_{}", problem.dtype.name(), limits.arch))
+        let (name, major, minor) = (problem.dtype.name(), limits.arch / 10, limits.arch % 10);
+        Error::Unsupported(match (problem.format, limits.arch) {
+            (Format::Fp8, ..89) => {
+                format!("{name} needs compute capability 8.9 or later, and this GPU runs as {major}.{minor}")
+            }
+            (Format::Int8, ..80) => {
+                format!("{name} needs compute capability 8.0 or later, and this GPU runs as {major}.{minor}")
+            }
+            _ => format!(
+                "no kernel does this product of {name} on compute capability {major}.{minor}; multiply it in parts"
+            ),
+        })
     })
 }
 

@@ -2,15 +2,13 @@
 
 use crate::gemm::problem::{Extent, Problem, alignment};
 use crate::limits::Limits;
-use ferrogemm_kernels::abi::gemm::Matrix;
+use ferrogemm_kernels::abi::gemm::{Format, Matrix};
 use std::fmt;
 
 /// What a copy costs beyond its bytes.
 const LAUNCH_SECONDS: f64 = 2.0e-6;
 /// The share of memory's nominal bandwidth that a copy reaches.
 const EFFICIENCY: f64 = 0.8;
-/// Panels are multiples of this in m and n, so that every panel is aligned as the first.
-const GRAIN: u32 = 256;
 
 /// Which operands are copied, and in what panels.
 #[derive(Clone, Copy, Debug)]
@@ -23,26 +21,43 @@ pub(crate) struct Repack {
     pub seconds: f64,
 }
 
+/// The tensor cores read only 16-bit operands either way round.
+fn wants_k_contiguous(problem: &Problem) -> bool {
+    matches!(problem.format, Format::Tf32 | Format::Fp8 | Format::Int8)
+}
+
 impl Repack {
     /// Copying every operand that would gain, and copying only the much smaller of two, which every tile reads again.
     /// One that repeats its rows or columns stays as it is.
     pub fn options(problem: &Problem, limits: &Limits, scratch_limit: usize) -> impl Iterator<Item = Self> + use<> {
-        let sides = [[problem.m, problem.k], [problem.k, problem.n], [problem.k, problem.n]];
-        let operands = [Some(problem.a), Some(problem.b), problem.gate];
-        let wanted: [bool; 3] = std::array::from_fn(|which| {
-            operands[which].is_some_and(|matrix| {
-                let ([rows, cols], [inner, outer]) = (sides[which], matrix.batch_strides);
-                let repeats = (rows > 1 && matrix.row_stride == 0) || (cols > 1 && matrix.col_stride == 0);
-                let backwards = (matrix.row_stride | matrix.col_stride | inner | outer) < 0;
-                !repeats && (backwards || alignment(&matrix, problem.dtype) < 16)
+        let which_are = |test: &dyn Fn(usize, Matrix) -> bool| -> [bool; 3] {
+            std::array::from_fn(|which| {
+                problem.operands()[which].is_some_and(|(matrix, [rows, cols])| {
+                    let repeats = (rows > 1 && matrix.row_stride == 0) || (cols > 1 && matrix.col_stride == 0);
+                    let [inner, outer] = matrix.batch_strides;
+                    let backwards = (matrix.row_stride | matrix.col_stride | inner | outer) < 0;
+                    !repeats && (backwards || alignment(&matrix, problem.dtype) < 16 || test(which, matrix))
+                })
             })
+        };
+        let irregular = which_are(&|_, _| false);
+        let k_stride = |which, matrix: Matrix| if which == 0 { matrix.col_stride } else { matrix.row_stride };
+        let wanted = which_are(&|which, matrix| {
+            wants_k_contiguous(problem) && k_stride(which, matrix) != problem.dtype.bytes() as i64
         });
         let smaller = match wanted {
             [true, true, gate] if problem.m / 4 >= problem.n => [false, true, gate],
             [true, true, _] if problem.n / 4 >= problem.m => [true, false, false],
+            // Kernels for tf32 can turn one operand round themselves.
+            [true, true, gate] if problem.format == Format::Tf32 => {
+                [problem.m <= problem.n, problem.m > problem.n, gate]
+            }
             _ => [false; 3],
         };
-        [wanted, smaller].map(|wanted| Self::new(problem, limits, scratch_limit, wanted)).into_iter().flatten()
+        [wanted, smaller, if irregular == wanted { [false; 3] } else { irregular }]
+            .map(|wanted| Self::new(problem, limits, scratch_limit, wanted))
+            .into_iter()
+            .flatten()
     }
 
     /// The largest panels that fit, if there is anything to copy.
@@ -58,12 +73,11 @@ impl Repack {
                 break (repack, sizes);
             }
             let larger_side = if sizes[0] >= sizes[1] + sizes[2] { 2 } else { 3 };
-            let can_halve = |&axis: &usize| match axis {
-                0 | 1 => panel[axis] > 1,
-                _ => panel[axis] > GRAIN && sizes[axis - 2] + sizes[2] * (axis - 2) > 0,
-            };
-            let axis = [1, 0, larger_side, 5 - larger_side].into_iter().find(can_halve)?;
-            panel[axis] = panel[axis].div_ceil(2).next_multiple_of(if axis < 2 { 1 } else { GRAIN });
+            let helps = |&axis: &usize| axis < 2 || sizes[axis - 2] + sizes[2] * (axis - 2) > 0;
+            panel = [1, 0, larger_side, 5 - larger_side]
+                .into_iter()
+                .filter(helps)
+                .find_map(|axis| problem.halved(panel, axis))?;
         };
 
         // Rows are the innermost loop, and a panel is copied only when it differs from the one before.
@@ -77,14 +91,17 @@ impl Repack {
         Some(repack)
     }
 
-    /// Places the copies for one size of panel, and gives the bytes of each. A copy keeps its operand's finer axis.
+    /// Places the copies for one size of panel, and gives the bytes of each. A copy keeps its operand's finer axis,
+    /// unless that has to be k.
     fn laid_out(problem: &Problem, wanted: [bool; 3], panel: Extent) -> (Self, [usize; 3]) {
         let element = problem.dtype.bytes();
         let (mut bytes, mut sizes) = (0usize, [0; 3]);
         let copies = std::array::from_fn(|which| {
-            let from = [Some(problem.a), Some(problem.b), problem.gate][which].filter(|_| wanted[which])?;
-            let [rows, cols] = if which == 0 { [panel[2], problem.k] } else { [problem.k, panel[3]] };
-            let by_rows = rows == 1 || (cols > 1 && from.col_stride.unsigned_abs() <= from.row_stride.unsigned_abs());
+            let (from, [rows, cols]) = problem.window([0; 4], panel).operands()[which].filter(|_| wanted[which])?;
+            let by_rows = match wants_k_contiguous(problem) {
+                true => which == 0,
+                false => rows == 1 || (cols > 1 && from.col_stride.unsigned_abs() <= from.row_stride.unsigned_abs()),
+            };
             let (lines, line_bytes) =
                 if by_rows { (rows, cols as usize * element) } else { (cols, rows as usize * element) };
             // Lines that start on L2's own are read faster.

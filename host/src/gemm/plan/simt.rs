@@ -7,6 +7,9 @@ use crate::limits::Limits;
 use ferrogemm_kernels::abi::simt::{VARIANTS, Variant};
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
+    if problem.groups.is_some() {
+        return;
+    }
     let suits = |variant: &&Variant| variant.dtype == problem.dtype && variant.tile.gated == problem.gate.is_some();
     for variant in VARIANTS.iter().filter(suits) {
         let tile = variant.tile;

@@ -108,17 +108,15 @@ impl Blocks {
 
     /// The clocks for which the caches or memory are busy, and whether the problem is too large to stay in L2.
     fn traffic(&self, problem: &Problem, limits: &Limits, [rows, cols, _]: [u32; 3]) -> (f64, bool) {
-        let (m, n, batch) = (f64::from(problem.m), f64::from(problem.n), problem.batch() as f64);
+        let (m, n, batch) = (f64::from(problem.m), f64::from(problem.n), problem.outputs() as f64);
         let line = f64::from(problem.k) * problem.dtype.bytes() as f64;
-        let rights = || [problem.b].into_iter().chain(problem.gate);
-        let written = m * n * batch * problem.out.dtype.bytes() as f64;
-        let right_copies = rights().map(|matrix| problem.copies_of(&matrix) as f64).sum::<f64>();
-        let read = line * (m * problem.copies_of(&problem.a) as f64 + n * right_copies);
+        let ([of_a, of_b, written], products) = (problem.bytes(), if problem.gate.is_some() { 2.0 } else { 1.0 });
+        let read = of_a + of_b;
         let (across, down) = (f64::from(problem.n.div_ceil(cols)), f64::from(problem.m.div_ceil(rows)));
         // An unaligned run drags in parts of its neighbours.
         let unaligned = problem.alignments()[usize::from(problem.m <= problem.n)] < 16;
         let overhead = if unaligned { 74.0 / self.run_bytes.max(32.0) } else { self.l2_overhead };
-        let loaded = line * batch * (m * across + n * down * rights().count() as f64) * (1.0 + overhead);
+        let loaded = line * batch * (m * across + n * down * products) * (1.0 + overhead);
         let l2 = (loaded / L2_BYTES_PER_CLOCK[0] + written / L2_BYTES_PER_CLOCK[1]) / f64::from(limits.multiprocessors);
         if read + written <= 0.7 * limits.l2_bytes as f64 {
             return (l2, false);

@@ -83,7 +83,7 @@ pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(p: &Params, i
     let (staging, out) = (dynamic_shared() + warp * tile.staging_bytes(), p.epilogue.out());
     if !tile.gated
         && p.epilogue.reads | p.epilogue.activation as u32 == 0
-        && out.wide == 0
+        && out.dtype != crate::abi::DType::F32
         && out.matrix.col_stride == 2
     {
         // SAFETY: the caller's promise, and what was just checked.

@@ -14,7 +14,7 @@ use ferrogemm_kernels::abi::Arch;
 use ferrogemm_kernels::abi::hopper::{BLOCK_K, Team, VARIANTS, Variant};
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
-    if !limits.runs(Arch::Sm90a) || problem.dtype.bytes() != 2 || problem.k == 0 {
+    if !limits.runs(Arch::Sm90a) || problem.dtype.bytes() != 2 || problem.k == 0 || problem.groups.is_some() {
         return;
     }
     let (a, b) = (Lines::of_a(problem), Lines::of_b(problem, problem.b));
