@@ -30,6 +30,9 @@ pub(crate) struct Format {
 }
 
 impl Format {
+    /// It has no infinity, and one NaN of each sign.
+    pub const E4M3: Self = Self { exponent_bits: 4, fraction_bits: 3 };
+    pub const E5M2: Self = Self { exponent_bits: 5, fraction_bits: 2 };
     const F16: Self = Self { exponent_bits: 5, fraction_bits: 10 };
     const BF16: Self = Self { exponent_bits: 8, fraction_bits: 7 };
     const TF32: Self = Self { exponent_bits: 8, fraction_bits: 10 };
@@ -51,8 +54,9 @@ impl Format {
         1 << (self.exponent_bits + self.fraction_bits)
     }
 
+    /// What follows the largest number.
     fn infinity(self) -> u64 {
-        self.sign() - (1 << self.fraction_bits)
+        self.sign() - if self == Self::E4M3 { 1 } else { 1 << self.fraction_bits }
     }
 
     pub fn largest(self) -> f64 {
@@ -67,6 +71,8 @@ impl Format {
     #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         match self {
+            Self::E4M3 => e4m3_to_f32(bits as u32).into(),
+            Self::E5M2 => f16_to_f32((bits as u32) << 8).into(),
             Self::F16 => f16_to_f32(bits as u32).into(),
             Self::F64 => f64::from_bits(bits),
             _ => f32::from_bits((bits as u32) << (23 - self.fraction_bits)).into(),
@@ -112,6 +118,14 @@ pub(crate) fn f16_to_f32(bits: u32) -> f32 {
     let normal = (magnitude << 13) + ((127 - 15) << 23) * (1 + u32::from(magnitude >= 0x7c00));
     let widened = if magnitude < 0x400 { subnormal } else { normal };
     f32::from_bits(widened | (bits & 0x8000) << 16)
+}
+
+/// Converts the low 8 bits.
+#[inline(always)]
+pub(crate) fn e4m3_to_f32(bits: u32) -> f32 {
+    // The same fields in an `f16`, whose exponent has a bias that is greater by 8.
+    let value = f16_to_f32((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256.0;
+    if bits & 0x7f == 0x7f { f32::NAN } else { value }
 }
 
 /// An `f32` result as a GPU gives it: with one NaN for all.

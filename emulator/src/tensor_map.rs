@@ -6,6 +6,8 @@ use crate::fault::require;
 /// Marks the bytes as a tensor map, so that a wrong address is a fault and not a wrong copy.
 const MAGIC: u64 = u64::from_le_bytes(*b"TENSRMAP");
 pub(crate) const MAX_RANK: usize = 5;
+/// The data type whose loads round `f32` to `tf32`.
+const TFLOAT32: u8 = 11;
 
 /// The arguments of `cuTensorMapEncodeTiled`, with its enumerations as their C values. Axis 0 is the contiguous one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,7 +43,8 @@ impl TensorMapDescription {
         let mut words = [0; 16];
         words[0] = MAGIC;
         words[1] = self.address;
-        words[2] = u64::from_le_bytes([self.sizes.len() as u8, element_bytes as u8, self.swizzle as u8, 0, 0, 0, 0, 0]);
+        words[2] =
+            u64::from_le_bytes([self.sizes.len() as u8, self.data_type as u8, self.swizzle as u8, 0, 0, 0, 0, 0]);
         for (axis, (size, &side)) in self.sizes.iter().zip(&self.box_sizes).enumerate() {
             words[3 + axis] = size | u64::from(side) << 48;
             words[3 + MAX_RANK + axis] = if axis == 0 { element_bytes.into() } else { self.strides_bytes[axis - 1] };
@@ -50,10 +53,17 @@ impl TensorMapDescription {
     }
 
     fn element_bytes(&self) -> Result<u32, Fault> {
-        const BYTES: [u32; 10] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2];
-        let data_type = self.data_type as usize;
-        require!(data_type < BYTES.len(), InvalidValue, "tensor map: data type {data_type} is not modelled");
-        Ok(BYTES[data_type])
+        let data_type = self.data_type;
+        let bytes = match data_type {
+            0 => 1,
+            1 | 6 | 9 => 2,
+            2 | 3 | 7 => 4,
+            4 | 5 | 8 => 8,
+            _ if data_type == TFLOAT32.into() => 4,
+            _ => 0,
+        };
+        require!(bytes != 0, InvalidValue, "tensor map: data type {data_type} is not modelled");
+        Ok(bytes)
     }
 
     fn check_shape(&self) -> Result<(), Fault> {
@@ -126,13 +136,14 @@ pub(crate) struct TensorMap {
     strides_bytes: [u64; MAX_RANK],
     /// 16 for none.
     pub swizzle_bytes: u32,
+    pub rounds_to_tf32: bool,
 }
 
 impl TensorMap {
     pub fn decode(bytes: &[u8; 128]) -> Result<Self, Fault> {
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         require!(word(0) == MAGIC, IllegalInstruction, "the operand is not a tensor map");
-        let [rank, _, swizzle, ..] = word(2).to_le_bytes();
+        let [rank, data_type, swizzle, ..] = word(2).to_le_bytes();
         Ok(Self {
             address: word(1),
             rank: rank.into(),
@@ -140,6 +151,7 @@ impl TensorMap {
             sides: std::array::from_fn(|axis| word(3 + axis) >> 48),
             strides_bytes: std::array::from_fn(|axis| word(3 + MAX_RANK + axis)),
             swizzle_bytes: 16 << (swizzle % 4),
+            rounds_to_tf32: data_type == TFLOAT32,
         })
     }
 

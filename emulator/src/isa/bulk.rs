@@ -4,6 +4,7 @@ use super::{Decoded, Instruction, refuse, step};
 use crate::Fault;
 use crate::check::{Access, CHUNK, Kind};
 use crate::fault::require;
+use crate::float::{Format, Rounding};
 use crate::lanes::each;
 use crate::lower::Arg;
 use crate::machine::{Address, Context, Place};
@@ -22,6 +23,7 @@ struct Pieces {
     pieces: Vec<(u64, u32)>,
     swizzle_bytes: u32,
     alignment: u32,
+    rounds_to_tf32: bool,
 }
 
 impl Pieces {
@@ -69,7 +71,7 @@ impl Far {
                 );
                 let pieces =
                     (0..bytes.into()).step_by(CHUNK as usize).map(|offset| (start.wrapping_add(offset), CHUNK));
-                Ok(Pieces { pieces: pieces.collect(), swizzle_bytes: CHUNK, alignment: CHUNK })
+                Ok(Pieces { pieces: pieces.collect(), swizzle_bytes: CHUNK, alignment: CHUNK, rounds_to_tf32: false })
             }
             Self::Tensor { map, coordinates } => {
                 let map = read_map(context, lane, *map)?;
@@ -86,6 +88,7 @@ impl Far {
                     pieces: map.pieces(&corner[..coordinates.len()])?,
                     swizzle_bytes: map.swizzle_bytes,
                     alignment: 128,
+                    rounds_to_tf32: map.rounds_to_tf32,
                 })
             }
         }
@@ -196,6 +199,12 @@ fn fetch(context: &mut Context, lane: u32, pieces: &Pieces) -> Result<Data, Faul
             0 => {}
             CHUNK => context.read_global(lane, address, piece)?,
             _ => context.read_global(lane, address, &mut piece[..bytes as usize])?,
+        }
+        if pieces.rounds_to_tf32 {
+            for word in piece.as_chunks_mut().0 {
+                let value = f32::from_le_bytes(*word).into();
+                *word = ((Format::of(Type::Tf32).encode(value, Rounding::Nearest) as u32) << 13).to_le_bytes();
+            }
         }
         context.cluster.counters.tma_load_bytes += u64::from(bytes);
     }

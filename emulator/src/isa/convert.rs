@@ -3,17 +3,25 @@
 use super::compute::{compute, scalar, vector1, vector2};
 use super::floating::{Finish, rounding};
 use super::{Decoded, Instruction, refuse};
+use crate::fault::require;
 use crate::float::{Format, Rounding, canonical, f16_to_f32, sum_for};
 use crate::program::Dependence::{Bitwise, Whole};
 use crate::program::Function;
 use crate::types::{RANK_SHIFT, Space, Type};
 
 pub(super) fn number(i: &mut Instruction) -> Decoded {
+    let widens_fp8 = i.ends_with(&["e4m3x2", "e5m2x2"]);
+    if let Some(name) = i.choice(&["e4m3x2", "e5m2x2"]) {
+        return fp8_pair(i, if name == "e4m3x2" { Format::E4M3 } else { Format::E5M2 }, widens_fp8);
+    }
     let (to, from) = (i.kind()?, i.kind()?);
     if [to, from].iter().any(|kind| matches!(kind, Type::Bf16 | Type::Bf16x2 | Type::F16x2 | Type::Tf32)) {
         i.needs(if to == Type::F32 || from == Type::F32 { 80 } else { 90 })?;
     }
     let (finish, whole) = (Finish::take(i), i.take(|name| rounding(name.strip_suffix('i')?)));
+    if to == Type::Tf32 && finish.rounding != Rounding::NearestAway {
+        i.needs(90)?;
+    }
     let (source, target) = (Format::of(from), Format::of(to));
     if to.is_packed() {
         let half = move |bits| finish.encode(target, source.decode(bits));
@@ -59,6 +67,36 @@ pub(super) fn number(i: &mut Instruction) -> Decoded {
         }
     };
     compute(i, &[from], Whole, function)
+}
+
+/// From two fp8 numbers to `f16x2`, or to them from that or from two `f32`.
+fn fp8_pair(i: &mut Instruction, narrow: Format, widens: bool) -> Decoded {
+    i.needs(89)?;
+    i.one_of(&["rn"])?;
+    let (half, finish) = (Format::of(Type::F16), Finish::take(i));
+    if widens {
+        i.one_of(&["f16x2"])?;
+        let widen = move |bits| finish.encode(half, narrow.decode(bits));
+        return compute(i, &[Type::Unsigned(16)], Bitwise, scalar(move |[a, ..]| widen(a >> 8) << 16 | widen(a)));
+    }
+    require!(finish.stays_finite, InvalidPtx, "needs `.satfinite`");
+    let pair = move |from: Format, high, low| {
+        finish.encode(narrow, from.decode(high)) << 8 | finish.encode(narrow, from.decode(low))
+    };
+    match i.one_of(&["f32", "f16x2"])? {
+        "f32" => compute(i, &[Type::F32; 2], Whole, scalar(move |[a, b, ..]| pair(Format::of(Type::F32), a, b))),
+        _ => compute(i, &[Type::F16x2], Whole, scalar(move |[a, ..]| pair(half, a >> 16, a))),
+    }
+}
+
+/// `cvt.pack`: two saturated integers, and above two bytes the low half of a third operand.
+pub(super) fn pack(i: &mut Instruction) -> Decoded {
+    i.one_of(&["sat"])?;
+    let (to, from) = (i.kind()?, i.one_of(&["s32"]).map(|_| Type::Signed(32))?);
+    require!(!to.is_float() && to.bits() <= 16, InvalidPtx, "is modelled only for 8 and 16 bits");
+    let (bits, count) = (to.bits(), if to.bits() == 8 { i.one_of(&["b32"]).map(|_| 3)? } else { 2 });
+    let field = move |value| to.saturate(from.integer(value)) as u64 & ((1 << bits) - 1);
+    compute(i, &[from; 3][..count], Bitwise, scalar(move |[a, b, c, _]| (c << bits | field(a)) << bits | field(b)))
 }
 
 #[inline(always)]

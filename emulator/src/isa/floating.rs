@@ -14,7 +14,7 @@ pub(super) struct Finish {
     flushes: bool,
     pub saturates: bool,
     rectifies: bool,
-    stays_finite: bool,
+    pub stays_finite: bool,
 }
 
 impl Finish {

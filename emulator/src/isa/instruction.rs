@@ -58,6 +58,10 @@ impl<'a> Instruction<'a> {
         self.choice(choices).map_or_else(|| refuse(format!("is modelled only with one of {choices:?}")), Ok)
     }
 
+    pub fn ends_with(&self, choices: &[&str]) -> bool {
+        self.modifiers.last().is_some_and(|word| choices.contains(word))
+    }
+
     pub fn flag(&mut self, name: &str) -> bool {
         self.choice(&[name]).is_some()
     }

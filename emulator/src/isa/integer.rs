@@ -108,3 +108,13 @@ fn with_carry(i: &mut Instruction, kind: Type, high: bool, sets_carry: bool) -> 
         Ok(())
     })
 }
+
+/// `dp4a`: adds the products of four pairs of bytes.
+pub(super) fn dot(i: &mut Instruction) -> Decoded {
+    let signs = [i.one_of(&["u32", "s32"])?, i.one_of(&["u32", "s32"])?].map(|name| u32::from(name == "s32") << 7);
+    let byte =
+        move |side: usize, word: u32, index: u32| (word >> (8 * index) & 0xff ^ signs[side]).wrapping_sub(signs[side]);
+    let add =
+        move |a, b, c: u32| (0..4).fold(c, |sum, at| sum.wrapping_add(byte(0, a, at).wrapping_mul(byte(1, b, at))));
+    compute(i, &[Type::U32; 3], Dependence::Whole, vector3(add))
+}

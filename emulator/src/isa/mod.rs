@@ -17,6 +17,7 @@ mod load_store;
 mod matrix;
 mod mbarrier;
 mod mma;
+mod tensor_core;
 mod wgmma;
 mod wmma;
 
@@ -92,6 +93,7 @@ fn action(i: &mut Instruction) -> Decoded {
         "fma" | "rcp" | "sqrt" | "rsqrt" | "ex2" | "lg2" | "sin" | "cos" | "tanh" | "copysign" => {
             i.kind().and_then(|kind| floating::arithmetic(i, kind))
         }
+        "dp4a" => integer::dot(i),
         "mov" => bits::copy(i),
         "and" | "or" | "xor" | "not" | "lop3" | "selp" => bits::logic(i),
         "shl" | "shr" | "shf" => bits::shift(i),
@@ -99,6 +101,7 @@ fn action(i: &mut Instruction) -> Decoded {
         "bfe" | "bfi" | "bfind" | "popc" | "clz" | "brev" | "szext" | "bmsk" => bits::field(i),
         "setp" => compare::set_predicate(i),
         "testp" => compare::classify(i),
+        "cvt" if i.flag("pack") => convert::pack(i),
         "cvt" => convert::number(i),
         "cvta" | "isspacep" | "mapa" => convert::address(i),
         "ld" | "ldu" => load_store::load(i),

@@ -1,6 +1,7 @@
 //! `wgmma`. Each warp of the warpgroup computes its own 16 rows, and has to wait for them itself.
 
-use super::mma::{Left, Strip, unpack};
+use super::mma::{left_strips, operation};
+use super::tensor_core::{Factors, Operation, Strip, TensorCore};
 use super::{Decoded, Instruction, refuse, warp_wide};
 use crate::Fault;
 use crate::check::{Access, CHUNK, Kind};
@@ -83,7 +84,7 @@ impl Descriptor {
     }
 
     #[inline(always)]
-    fn strip(&self, context: &mut Context, kind: Type, access: Access, index: u32) -> Result<Strip, Fault> {
+    fn strip(&self, context: &mut Context, access: Access, index: u32) -> Result<Strip, Fault> {
         let mut strip = Strip::default();
         for part in 0..2 {
             let (start, mut words) = (self.core_matrix(index, part), Value::default());
@@ -100,13 +101,9 @@ impl Descriptor {
                 }
             }
             if self.transposed {
-                let ([low, high], elements) =
-                    (unpack(kind, &words.row), strip.elements[part as usize * 8..][..8].as_flattened_mut());
-                for lane in 0..32 {
-                    (elements[2 * lane], elements[2 * lane + 1]) = (low[lane], high[lane]);
-                }
+                strip.set_transposed_part(part as usize, &words.row);
             } else {
-                strip.set_part(kind, part as usize, &words);
+                strip.set_part(part as usize, &words);
             }
         }
         Ok(strip)
@@ -120,42 +117,48 @@ enum Source {
 }
 
 struct Product {
-    kind: Type,
+    operation: Operation,
     sums: Vec<Reg>,
     a: Source,
     b: (Reg, bool),
     accumulates: Predicate,
-    negates: bool,
 }
 
 impl Product {
     fn decode(i: &mut Instruction) -> Result<Self, Fault> {
         let shape = i.take(|word| {
             let (n, k) = word.strip_prefix("m64n")?.split_once('k')?;
-            Some((n.parse::<usize>().ok().filter(|n| (8..=256).contains(n) && n % 8 == 0)?, k))
+            Some((n.parse::<usize>().ok().filter(|n| (8..=256).contains(n) && n % 8 == 0)?, k.parse().ok()?))
         });
-        let (sum, kind, other) = (i.kind()?, i.kind()?, i.kind()?);
-        let ((Some((n, "16")), Type::F16 | Type::Bf16) | (Some((n, "8")), Type::Tf32)) = (shape, kind) else {
-            return refuse("is not modelled for this shape and type");
-        };
-        require!(sum == Type::F32 && other == kind, InvalidPtx, "is modelled only with f32 sums");
+        let Some((n, depth)) = shape else { return refuse("lacks a shape that is modelled") };
+        let mut operation = operation(i, depth)?;
+        let element = operation.elements[0];
+        require!(
+            depth == 8 * element.per_word() && (!element.is_integer() || n <= 24 || n % 16 == 0),
+            InvalidPtx,
+            "does not have this shape for this type"
+        );
         let sums = i.targets(n / 2)?;
         let mut a = match i.peek() {
             Some(Arg::List(_)) => Source::Registers(i.sources(4, Type::U32)?),
             _ => Source::Shared(i.source(Type::U64)?, false),
         };
-        let (b, accumulates, scales) = (i.source(Type::U64)?, i.predicate()?, [i.immediate()?, i.immediate()?]);
-        require!(scales.iter().all(|scale| matches!(scale, 1 | -1)), InvalidPtx, "scales its operands by 1 or -1");
-        let mut transposed = || Ok::<_, Fault>(kind != Type::Tf32 && i.immediate()? != 0);
+        let (b, accumulates) = (i.source(Type::U64)?, i.predicate()?);
+        if !element.is_integer() {
+            let scales = [i.immediate()?, i.immediate()?];
+            require!(scales.iter().all(|scale| matches!(scale, 1 | -1)), InvalidPtx, "scales its operands by 1 or -1");
+            operation.negates = scales[0] != scales[1];
+        }
+        let mut transposed = || Ok::<_, Fault>(element.per_word() == 2 && i.immediate()? != 0);
         if let Source::Shared(_, flag) = &mut a {
             *flag = transposed()?;
         }
-        Ok(Self { kind, sums, a, b: (b, transposed()?), accumulates, negates: scales[0] != scales[1] })
+        Ok(Self { operation, sums, a, b: (b, transposed()?), accumulates })
     }
 
     #[inline(always)]
     fn execute(&self, context: &mut Context) -> Result<(), Fault> {
-        let (kind, quarter) = (self.kind, context.warp.number % 4);
+        let (core, quarter) = (TensorCore::new(self.operation, 90), context.warp.number % 4);
         require!(
             context.warp.number - quarter + 4 <= context.warps_per_block(),
             IllegalInstruction,
@@ -169,33 +172,31 @@ impl Product {
         context.warp.wgmmas.issued += 1;
         let time = context.warp.wgmmas.issued;
         let access = Access { actor, time, ..context.stamp(Kind::WgmmaRead, 1 << context.warp.number) };
-        let left = match self.a {
-            Source::Registers(ref registers) => Left::from_registers(context, kind, registers)?,
+        let strips = match self.a {
+            Source::Registers(ref registers) => left_strips(context, registers)?,
             Source::Shared(register, transposed) => {
                 let a = Descriptor::read(context, register, transposed)?;
-                Left::new(&[
-                    a.strip(context, kind, access, 2 * quarter)?,
-                    a.strip(context, kind, access, 2 * quarter + 1)?,
-                ])
+                [a.strip(context, access, 2 * quarter)?, a.strip(context, access, 2 * quarter + 1)?]
             }
         };
+        let (mut left, mut right) = (<[Factors; 2]>::default(), Factors::default());
+        for (strip, factors) in strips.iter().zip(&mut left) {
+            core.prepare(0, strip, factors);
+        }
         let b = Descriptor::read(context, self.b.0, self.b.1)?;
         for (index, registers) in self.sums.as_chunks::<4>().0.iter().enumerate() {
-            let mut right = b.strip(context, kind, access, index as u32)?;
-            if self.negates {
-                right.elements.as_flattened_mut().iter_mut().for_each(|element| *element = -*element);
-            }
+            core.prepare(1, &b.strip(context, access, index as u32)?, &mut right);
             let (file, mut tile) = (&mut *context.warp.registers, [Value::default(); 4]);
             if accumulating != 0 {
                 tile.iter_mut().zip(registers).for_each(|(sum, register)| *sum = file.get(register.low));
             }
-            left.multiply(&right, &mut tile);
+            core.multiply(&left, &right, &mut tile);
             for (sum, register) in tile.iter().zip(registers) {
                 file.rows[register.low as usize] = sum.row;
                 file.taint(register.low, sum.undefined, time, ALL);
             }
         }
-        context.cluster.counters.tensor_flops += 2 * 16 * 2 * self.sums.len() as u64 * u64::from(32 / kind.bytes());
+        context.cluster.counters.tensor_flops += (2 * 16 * 2 * self.sums.len() * self.operation.depth) as u64;
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use super::matrix::transpose;
 use super::mma::product;
+use super::tensor_core::{Element, Operation};
 use super::{Decoded, Instruction, refuse, warp_wide};
 use crate::Fault;
 use crate::check::Kind;
@@ -40,7 +41,8 @@ fn multiply(i: &mut Instruction) -> Decoded {
     let (count, d) = (fragment_registers(i, kind)?, i.targets(8)?);
     let (a, b) = (i.sources(count, Type::U32)?[..4].to_vec(), i.sources(count, Type::U32)?[..4].to_vec());
     let c = i.sources(8, Type::F32)?;
-    product(i, kind, 16, [d, a, b, c])
+    let elements = [if kind == Type::F16 { Element::F16 } else { Element::Bf16 }; 2];
+    product(i, Operation { elements, depth: 16, negates: false, saturates: false, by_warpgroup: false }, [d, a, b, c])
 }
 
 /// A matrix in memory, as lines (rows or columns) a stride apart.

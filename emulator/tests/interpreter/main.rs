@@ -4,6 +4,7 @@ mod arithmetic;
 mod checks;
 mod control;
 mod counters;
+mod formats;
 mod hopper_checks;
 mod loading;
 mod rig;

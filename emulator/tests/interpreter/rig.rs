@@ -38,7 +38,12 @@ pub struct Rig {
 impl Rig {
     /// Word `i` of the input is `i`, and the output is zero.
     pub fn new(blocks: u32, threads: u32) -> Self {
-        let device = Device::new(Config::hopper());
+        Self::on(90, blocks, threads)
+    }
+
+    /// The same on another architecture than Hopper.
+    pub fn on(arch: u32, blocks: u32, threads: u32) -> Self {
+        let device = Device::new(Config::for_arch(arch));
         let [input, output] = [(); 2].map(|()| device.allocate(BUFFER_BYTES as u64).unwrap());
         device.fill(output, &[0], BUFFER_BYTES as u64).unwrap();
         let launch = Launch { shared_bytes: 32 << 10, ..Launch::new(blocks, threads) };
@@ -59,10 +64,15 @@ impl Rig {
     }
 
     /// Maps words at `address`, as a tensor whose rows are 256 bytes apart and whose other axes are packed.
-    pub fn with_map(mut self, address: u64, sizes: &[u64], sides: &[u32], swizzle: u32) -> Self {
+    pub fn with_map(self, address: u64, sizes: &[u64], sides: &[u32], swizzle: u32) -> Self {
+        self.with_typed_map(2, address, sizes, sides, swizzle)
+    }
+
+    /// The same for another `CUtensorMapDataType`.
+    pub fn with_typed_map(mut self, data_type: u32, address: u64, sizes: &[u64], sides: &[u32], swizzle: u32) -> Self {
         let strides = sizes[1..].iter().scan(256, |stride, size| Some(std::mem::replace(stride, *stride * size)));
         let description = TensorMapDescription {
-            data_type: 2,
+            data_type,
             address,
             sizes: sizes.to_vec(),
             strides_bytes: strides.collect(),

@@ -33,7 +33,7 @@ fn operands(
 }
 
 /// Copies the input to shared memory.
-fn staged() -> String {
+pub fn staged() -> String {
     format!(
         "{} @%first mbarrier.arrive.expect_tx.shared.b64 _, [%r60], 31744;
         @%first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%smem], [%in], 31744, [%r60];
@@ -43,7 +43,7 @@ fn staged() -> String {
     )
 }
 
-fn registers(range: std::ops::Range<usize>) -> String {
+pub fn registers(range: std::ops::Range<usize>) -> String {
     format!("{{{}}}", range.map(|index| format!("%r{index}")).collect::<Vec<_>>().join(", "))
 }
 
@@ -63,7 +63,7 @@ fn check_sums(rig: &Rig, columns: usize, body: &str) {
 }
 
 /// Loads the A fragment of each warp, from rows of 32 bytes at the start of shared memory, into `%r40` to `%r43`.
-const LOAD_A: &str = "shr.u32 %r50, %id, 5; and.b32 %r51, %lane, 15; mad.lo.u32 %r50, %r50, 16, %r51;
+pub const LOAD_A: &str = "shr.u32 %r50, %id, 5; and.b32 %r51, %lane, 15; mad.lo.u32 %r50, %r50, 16, %r51;
     and.b32 %r51, %lane, 16; add.u32 %r51, %r51, %smem; mad.lo.u32 %r50, %r50, 32, %r51;
     ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r40, %r41, %r42, %r43}, [%r50];";
 
