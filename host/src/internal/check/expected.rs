@@ -26,7 +26,7 @@ pub struct Expected {
 
 /// Whether `x` is one of the multiples of 1/16 below 2²⁰, all of which f32 holds exactly.
 #[inline]
-fn is_short(x: f64) -> bool {
+pub(super) fn is_short(x: f64) -> bool {
     x.abs() < f64::from(1 << 20) && f64::from((x * 16.0) as i32) == x * 16.0
 }
 
@@ -61,6 +61,11 @@ impl Expected {
         // Each step rounds to nearest: by 2⁻¹¹ of the short sum, or by half the smallest subnormal.
         let growth = (f64::from(HALF2_TERMS) / 2048.0).exp_m1();
         Self { error: self.error * (1.0 + growth) + growth * mass + k as f64 / f64::from(1 << 24), ..self }
+    }
+
+    /// Allows this much more error.
+    pub(super) fn widened(self, error: f64) -> Self {
+        Self { error: self.error + error, ..self }
     }
 
     /// A sum that involves no rounding, such as one of small integers.

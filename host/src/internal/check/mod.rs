@@ -2,14 +2,16 @@
 //!
 //! A [`Product`] describes a GEMM through functions that give its elements, a [`Sample`] says which outputs to look
 //! at, and [`Product::reference`] works those out. On small integers the bound is zero, and results must match
-//! exactly. NaN never passes.
+//! exactly. NaN never passes. With groups, the batch is the group: take a sample of each group's rows.
 
 mod expected;
 mod product;
 mod sample;
+mod sums;
 #[cfg(test)]
 mod tests;
 
 pub use expected::{Expected, activate};
 pub use product::{Elements, Mismatch, Product, Reference};
 pub use sample::Sample;
+pub use sums::Arithmetic;

@@ -1,18 +1,11 @@
 //! The reference for a whole GEMM, epilogue and gate included.
 
 use super::expected::widen;
-use super::{Expected, Sample};
+use super::sums::{BLOCK, Line, Rules};
+use super::{Arithmetic, Expected, Sample};
 use crate::Activation;
-use ferrogemm_kernels::abi::ladder::HALF2_TERMS;
 use num_traits::Float;
 use std::fmt;
-
-/// Sums of integers are exact in f32, in any order, while their magnitudes total less than this.
-const EXACT_MASS: f64 = (1 << 24) as f64;
-
-/// By Hoeffding's inequality, fewer than one in 10⁷ sums of terms with random signs exceeds their Euclidean norm by
-/// this factor. The bound only needs the partial sums to stay below that on average.
-const DEVIATIONS: f64 = 6.0;
 
 /// Gives the element at `[batch, row, column]`, already rounded to its type. Batch dimensions are flattened.
 pub type Elements<'a> = &'a dyn Fn([usize; 3]) -> f64;
@@ -28,6 +21,10 @@ pub struct Product<'a> {
     pub b: Elements<'a>,
     /// A second right operand, whose activated product multiplies the first's.
     pub gate: Option<Elements<'a>>,
+    /// The scale of each element of `a`, `b` and the gate, by that element's index. It is asked for once in 128 k.
+    pub scales: [Option<Elements<'a>>; 3],
+    /// What the kernel may do to the products.
+    pub arithmetic: Arithmetic,
     /// The factor of the products.
     pub alpha: f64,
     /// The factor of `before`.
@@ -75,75 +72,74 @@ pub struct Mismatch {
 
 /// Rows of A or columns of B, each of `k` adjacent values.
 struct Lines {
+    k: usize,
     values: Vec<f64>,
-    /// A bound on their magnitudes if all are integers, and otherwise infinity.
+    scales: Vec<f64>,
     largest_integer: f64,
 }
 
 impl Lines {
-    fn gather(lines: &[usize], k: usize, element: impl Fn(usize, usize) -> f64) -> Self {
-        let mut values = Vec::with_capacity(lines.len() * k);
+    /// `index` gives the place in the operand of a line's element at some depth.
+    fn gather(
+        lines: &[usize],
+        k: usize,
+        (elements, scale): (Elements, Option<Elements>),
+        index: impl Fn(usize, usize) -> [usize; 3],
+    ) -> Self {
+        let (mut values, mut scales) = (Vec::with_capacity(lines.len() * k), Vec::new());
         for &line in lines {
-            values.extend((0..k).map(|depth| element(line, depth)));
+            values.extend((0..k).map(|depth| elements(index(line, depth))));
+            scales.extend((0..k).step_by(BLOCK).filter_map(|depth| Some(scale?(index(line, depth)))));
         }
         let magnitude = |&value: &f64| if f64::from(value as i32) == value { value.abs() } else { f64::INFINITY };
-        Self { largest_integer: values.iter().map(magnitude).fold(1.0, f64::max), values }
+        Self { k, largest_integer: values.iter().map(magnitude).fold(1.0, f64::max), values, scales }
     }
-}
 
-/// The sum of a function of each product. Four running sums keep the processor busy.
-#[inline(always)]
-fn total(mut a: &[f64], mut b: &[f64], of: impl Fn(f64) -> f64) -> f64 {
-    let mut sums = [0.0; 4];
-    while let ([a0, a1, a2, a3, a_rest @ ..], [b0, b1, b2, b3, b_rest @ ..]) = (a, b) {
-        sums = [sums[0] + of(a0 * b0), sums[1] + of(a1 * b1), sums[2] + of(a2 * b2), sums[3] + of(a3 * b3)];
-        (a, b) = (a_rest, b_rest);
+    fn line(&self, index: usize) -> Line<'_> {
+        let blocks = if self.scales.is_empty() { 0 } else { self.k.div_ceil(BLOCK) };
+        let (values, scales) = (&self.values[index * self.k..][..self.k], &self.scales[index * blocks..][..blocks]);
+        Line { values, scales, largest_integer: self.largest_integer }
     }
-    a.iter().zip(b).fold(sums[0] + sums[1] + sums[2] + sums[3], |sum, (a, b)| sum + of(a * b))
 }
 
 impl<'a> Product<'a> {
     /// Plain `a·b`. Set the other fields with `Product { alpha: 2.0, ..Product::new(k, &a, &b) }`.
     pub fn new(k: usize, a: Elements<'a>, b: Elements<'a>) -> Self {
-        let (gate, bias, residual, activation) = (None, None, None, Activation::Identity);
-        let before = &|_| f64::NAN;
-        let (random_signs, half_sums) = (false, false);
-        Self { k, a, b, gate, alpha: 1.0, beta: 0.0, before, bias, activation, residual, random_signs, half_sums }
+        Self {
+            k,
+            a,
+            b,
+            gate: None,
+            scales: [None; 3],
+            arithmetic: Arithmetic::Plain,
+            alpha: 1.0,
+            beta: 0.0,
+            before: &|_| f64::NAN,
+            bias: None,
+            activation: Activation::Identity,
+            residual: None,
+            random_signs: false,
+            half_sums: false,
+        }
     }
 
-    /// Works out the outputs in `sample`, for operands of type `T`.
+    /// Works out the outputs in `sample`, for operands of type `T`. For 8-bit operands that is `f32`.
     pub fn reference<T: Float>(&self, sample: Sample) -> Reference {
         let k = if self.alpha == 0.0 { 0 } else { self.k };
-        let mut expected = Vec::new();
+        let rules = Rules { arithmetic: self.arithmetic, random_signs: self.random_signs, half_sums: self.half_sums };
+        let ([of_a, of_b, of_gate], mut expected) = (self.scales, Vec::new());
         for &batch in &sample.batches {
-            let a = Lines::gather(&sample.rows, k, |row, depth| (self.a)([batch, row, depth]));
-            let columns = |b: Elements| Lines::gather(&sample.cols, k, |col, depth| b([batch, depth, col]));
-            let (b, gate) = (columns(self.b), self.gate.map(columns));
+            let a = Lines::gather(&sample.rows, k, (self.a, of_a), |row, depth| [batch, row, depth]);
+            let columns = |b| Lines::gather(&sample.cols, k, b, |col, depth| [batch, depth, col]);
+            let (b, gate) = (columns((self.b, of_b)), self.gate.map(|gate| columns((gate, of_gate))));
             for (i, &row) in sample.rows.iter().enumerate() {
                 for (j, &col) in sample.cols.iter().enumerate() {
-                    let dot = |b: &Lines| {
-                        let (left, right) = (&a.values[i * k..][..k], &b.values[j * k..][..k]);
-                        self.dot::<T>(left, right, a.largest_integer * b.largest_integer).scale(self.alpha)
-                    };
+                    let dot = |b: &Lines| rules.dot::<T>(a.line(i), b.line(j)).scale(self.alpha);
                     expected.push(self.epilogue(dot(&b), gate.as_ref().map(dot), [batch, row, col]));
                 }
             }
         }
         Reference { sample, expected }
-    }
-
-    /// `largest` bounds the products if they are all integers, and is otherwise infinite.
-    fn dot<T: Float>(&self, a: &[f64], b: &[f64], largest: f64) -> Expected {
-        let sum = total(a, b, |term| term);
-        // f16 holds every integer up to 2048.
-        let short_sums_are_exact = !self.half_sums || largest * f64::from(HALF2_TERMS) <= 2048.0;
-        if largest * (a.len() as f64) < EXACT_MASS && short_sums_are_exact {
-            return Expected::exactly::<T>(sum);
-        }
-        let mass = total(a, b, f64::abs);
-        let mass = if self.random_signs { mass.min(DEVIATIONS * total(a, b, |term| term * term).sqrt()) } else { mass };
-        let expected = Expected::sum::<T>(sum, mass, a.len());
-        if self.half_sums { expected.after_half_sums(mass, a.len()) } else { expected }
     }
 
     #[inline]

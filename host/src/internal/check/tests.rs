@@ -1,7 +1,7 @@
 //! The checker must pass a correct result, and fail each way of being wrong.
 
-use super::{Expected, Product, Sample, activate};
-use crate::Activation;
+use super::{Arithmetic, Expected, Product, Sample, activate};
+use crate::{Activation, F8E4M3};
 use half::{bf16, f16};
 
 /// A value in [-1, 1) that f32 holds, with no pattern.
@@ -72,6 +72,63 @@ fn random_signs_keep_a_deep_check_meaningful() {
     let reference = product.reference::<f32>(Sample::all([1, 2, 2]));
     assert!(reference.check(|at| kernel(&product, 0..k, at)).is_ok());
     assert!(reference.check(|at| kernel(&product, 0..k / 2, at)).is_err());
+}
+
+#[test]
+fn tf32_may_round_its_operands_and_not_truncate_them() {
+    let (a, b) = (&|at| noise(1, at).abs(), &|at| noise(2, at).abs());
+    let product = Product { arithmetic: Arithmetic::Tf32, ..Product::new(64, a, b) };
+    let passes = |product: Product, add: u32, mask: u32| {
+        let short = |x: f64| f64::from(f32::from_bits(((x as f32).to_bits() + add) & mask));
+        let (a, b) = (&|at| short(a(at)), &|at| short(b(at)));
+        let reference = product.reference::<f32>(Sample::all([1, 4, 4]));
+        reference.check(|at| kernel(&Product::new(64, a, b), 0..64, at)).is_ok()
+    };
+    assert!(passes(product, 0, !0) && passes(product, 0x1000, !0x1fff));
+    assert!(!passes(product, 0, !0x1fff));
+    assert!(!passes(Product::new(64, a, b), 0x1000, !0x1fff));
+}
+
+/// What fp8 tensor cores give if their sum is promoted every `span` k.
+fn short_sums(product: &Product, span: usize, [batch, row, col]: [usize; 3]) -> f32 {
+    let unit = |largest: f64| (largest.max(1e-30).log2().floor() - 13.0).exp2();
+    let cut = |x: f64, unit: f64| (x / unit).trunc() * unit;
+    let step = |sum: f64, terms: &[f64]| {
+        let common = unit(terms.iter().fold(sum.abs(), |largest, term| largest.max(term.abs())));
+        let sum = terms.iter().fold(cut(sum, common), |sum, &term| sum + cut(term, common));
+        cut(sum, unit(sum.abs()))
+    };
+    let terms: Vec<_> = (0..product.k).map(|k| (product.a)([batch, row, k]) * (product.b)([batch, k, col])).collect();
+    terms.chunks(span).map(|terms| terms.chunks(32).fold(0.0, step) as f32).sum()
+}
+
+#[test]
+fn fp8_must_be_promoted_unless_it_is_fast() {
+    for random_signs in [false, true] {
+        let value = |x: f64| F8E4M3::from_f32(if random_signs { x } else { x.abs() } as f32).to_f32().into();
+        let (a, b) = (&|at| value(noise(1, at)), &|at| value(noise(2, at)));
+        let product = Product { random_signs, ..Product::new(4096, a, b) };
+        let passes = |arithmetic, span, share: f32| {
+            let reference = Product { arithmetic, ..product }.reference::<f32>(Sample::all([1, 3, 3]));
+            reference.check(|at| share * short_sums(&product, span, at)).is_ok()
+        };
+        assert!(passes(Arithmetic::Fp8, 128, 1.0) && passes(Arithmetic::Fp8Fast, 4096, 1.0));
+        assert!(!passes(Arithmetic::Fp8, 128, 0.9) && !passes(Arithmetic::Fp8Fast, 4096, 0.7));
+        assert!(random_signs || !passes(Arithmetic::Fp8, 4096, 1.0));
+    }
+}
+
+#[test]
+fn scales_go_by_blocks_and_integers_stay_exact() {
+    let passes = |product: Product, got: f64| product.reference::<f32>(Sample::all([1, 1, 1])).check(|_| got).is_ok();
+    let (of_a, of_b) = (&|[.., k]: [usize; 3]| (k / 128 + 1) as f64, &|[_, k, _]: [usize; 3]| [0.5, -4.0][k / 128]);
+    let scales = [Some(of_a as _), Some(of_b as _), None];
+    let product = Product { arithmetic: Arithmetic::Fp8, scales, ..Product::new(130, &|_| 1.0, &|_| 2.0) };
+    assert!(passes(product, 96.0) && !passes(product, 96f64.next_up()));
+    let (product, sum) = (Product::new(2001, &|_| 127.0, &|_| 127.0), 2001.0 * 127.0 * 127.0);
+    let [exact, rounded] = [Arithmetic::Exact, Arithmetic::Int8].map(|arithmetic| Product { arithmetic, ..product });
+    assert!(passes(exact, sum) && !passes(exact, sum - 1.0));
+    assert!(passes(rounded, sum - 1.0) && !passes(rounded, sum - 127.0));
 }
 
 #[test]
