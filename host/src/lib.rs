@@ -19,6 +19,7 @@
 //! crates `ferrogemm-kernels` and `ferrogemm-emulator` are internal.
 #![warn(missing_docs)]
 
+mod attention;
 mod call;
 mod driver;
 mod element;
@@ -42,6 +43,7 @@ mod stream;
 mod tensor_map;
 mod view;
 
+pub use attention::Attention;
 pub use element::{Element, Float, Multiplies};
 pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};

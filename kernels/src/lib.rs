@@ -9,6 +9,8 @@
 
 pub mod abi;
 #[cfg(target_os = "cuda")]
+pub mod attention;
+#[cfg(target_os = "cuda")]
 pub mod fault;
 #[cfg(target_os = "cuda")]
 pub mod gemm;

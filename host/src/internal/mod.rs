@@ -1,11 +1,13 @@
 //! What `gemm-demo` and the tests need beyond the public interface. Any release may change it.
 
+mod attention;
 mod candidates;
 pub mod check;
 mod runtime;
 
 pub use crate::ladder::variant as rung_variant;
 pub use crate::limits::Limits;
+pub use attention::{AttentionPlan, run_attention};
 pub use candidates::{Candidate, candidates, run_candidate};
 pub use ferrogemm_kernels::abi;
 pub use runtime::*;

@@ -3,6 +3,7 @@
 //! Each family has a section of the table. A row both defines a kernel, on the GPU, and describes it to the host, so
 //! a new row is built, planned with and tested without further edits.
 
+pub mod attention;
 mod divisor;
 pub mod gemm;
 pub mod gemv;
@@ -23,6 +24,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
     let kernels = core::iter::empty();
     let kernels = kernels.chain(hopper::VARIANTS.iter().map(|variant| &variant.kernel));
     let kernels = kernels.chain(ops::kernels());
+    let kernels = kernels.chain(attention::kernels());
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel));
     let kernels = kernels.chain(gemv::VARIANTS.iter().map(|variant| &variant.kernel));

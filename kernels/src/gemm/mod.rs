@@ -9,6 +9,6 @@ pub mod gemv;
 pub mod groups;
 pub mod hopper;
 pub mod mma;
-mod operand;
+pub(crate) mod operand;
 pub mod simt;
 pub mod split;

@@ -24,6 +24,21 @@ pub unsafe fn start_padded(to: u32, from: u64, bytes: u32) {
     }
 }
 
+/// Starts to copy 16 bytes if `on`, and to fill them with zeros if not.
+///
+/// # Safety
+/// As for [`start`], but `from` matters only if `on`.
+#[inline(always)]
+pub unsafe fn start_if(on: bool, to: u32, from: u64) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.eq.b32 p, {2}, 0; cp.async.cg.shared.global.L2::128B [{0}], [{1}], 16, p; }}",
+            in(reg32) to, in(reg64) from, in(reg32) u32::from(on),
+        )
+    }
+}
+
 /// [`start_padded`], by way of L1.
 ///
 /// # Safety

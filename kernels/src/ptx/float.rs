@@ -38,6 +38,8 @@ pure! {
     fn opaque_address(value: u64 as reg64) -> u64 as reg64 = "mov.b64 {}, {};";
     /// 2 to a power, within 2 ulp. A subnormal result becomes zero.
     fn exp2(power: f32 as reg32) -> f32 as reg32 = "ex2.approx.ftz.f32 {}, {};";
+    /// The logarithm to base 2, within 2⁻²² or 2 ulp. That of zero is −∞.
+    fn log2(value: f32 as reg32) -> f32 as reg32 = "lg2.approx.ftz.f32 {}, {};";
     /// The reciprocal, within 1 ulp. Subnormals count as zero.
     fn reciprocal(value: f32 as reg32) -> f32 as reg32 = "rcp.approx.ftz.f32 {}, {};";
 }

@@ -82,3 +82,12 @@ pub fn elect() -> bool {
     unsafe { asm!("{{ .reg .pred p; elect.sync _|p, -1; selp.b32 {}, 1, 0, p; }}", out(reg32) chosen) };
     chosen != 0
 }
+
+/// Gives each run of `lanes`, a constant power of two, the combination of its values.
+#[inline(always)]
+pub fn combine(mut value: f32, lanes: u32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    for bit in 0..lanes.ilog2() {
+        value = combine(value, f32::from_bits(from_partner(value.to_bits(), 1 << bit)));
+    }
+    value
+}

@@ -5,7 +5,7 @@
 //! warp reads its share into registers with `ldmatrix`, one step of 16 k ahead of the tensor cores. In a small tile the
 //! warps share out k as well, which keeps many loads in flight for few results.
 
-mod layout;
+pub(crate) mod layout;
 mod load;
 mod mainloop;
 mod plain;

@@ -1,0 +1,58 @@
+//! Choosing a kernel. Each family offers its ways to do a problem, with a modelled time, and the least time wins.
+
+use super::tiled;
+use crate::Result;
+use crate::call::Call;
+use crate::limits::Limits;
+use ferrogemm_kernels::abi::Kernel;
+use ferrogemm_kernels::abi::attention::Problem;
+use std::fmt;
+
+/// One way to do a problem.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// The kernel that multiplies.
+    pub kernel: &'static Kernel,
+    /// Its time, by the cost model.
+    pub seconds: f64,
+    pub(super) setup: Setup,
+}
+
+/// What each family needs for its launch.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Setup {
+    Tiled(tiled::Setup),
+}
+
+/// Offers every plan whose scratch memory is within `scratch_limit`.
+pub(crate) fn offer_all(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
+    tiled::offer(problem, limits, scratch_limit, offer);
+}
+
+/// The fastest plan.
+pub(crate) fn best(problem: &Problem, limits: &Limits, scratch_limit: usize) -> Plan {
+    let mut best: Option<Plan> = None;
+    offer_all(problem, limits, scratch_limit, &mut |plan| {
+        if best.is_none_or(|best| plan.seconds < best.seconds) {
+            best = Some(plan);
+        }
+    });
+    best.expect("the plain kernel takes every problem, with no scratch memory")
+}
+
+impl Plan {
+    /// Queues the kernels of a plan that was made for this problem.
+    pub(crate) fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
+        match &self.setup {
+            Setup::Tiled(setup) => setup.launch(call, problem),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.setup {
+            Setup::Tiled(setup) => write!(f, "{} {setup}", self.kernel.name),
+        }
+    }
+}

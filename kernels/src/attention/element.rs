@@ -1,0 +1,38 @@
+//! Single elements of f16, bf16 or f32, whose type may be known only at run time.
+
+use crate::abi::DType;
+use crate::number::{Bf16, F16, Number};
+use crate::ptx::memory::{load_if, store_if};
+
+/// The element at `address` if it is `present`, and zero if not.
+///
+/// # Safety
+/// If present, it is readable.
+#[inline(always)]
+pub unsafe fn load(dtype: DType, present: bool, address: u64) -> f32 {
+    // SAFETY: the caller's promise.
+    let (narrow, wide) = unsafe {
+        (load_if(present & (dtype != DType::F32), address, 2), load_if(present & (dtype == DType::F32), address, 4))
+    };
+    match dtype {
+        DType::F16 => F16::<false>::unpack(narrow, 0).widen(),
+        DType::BF16 => Bf16::<false>::unpack(narrow, 0).widen(),
+        _ => f32::unpack(wide, 0),
+    }
+}
+
+/// Rounds `value` and stores it, if the element is `present`.
+///
+/// # Safety
+/// If present, it is this thread's to write.
+#[inline(always)]
+pub unsafe fn store(dtype: DType, present: bool, address: u64, value: f32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dtype {
+            DType::F16 => store_if(present, address, 2, F16::<false>::pack(&[value])),
+            DType::BF16 => store_if(present, address, 2, Bf16::<false>::pack(&[value])),
+            _ => store_if(present, address, 4, f32::pack(&[value])),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Masks and softmax on scores as tensor cores leave them, whether `mma.sync` or `wgmma`.
+//!
+//! A warp holds a strip of 16 rows. Element `4·j + 2·h + e` of a lane's slice is at row `lane / 4 + 8·h` and column
+//! `8·j + 2·(lane % 4) + e`. So a lane has two rows, and shares each with three others.
+
+use super::element;
+use super::softmax::Softmax;
+use super::work::Query;
+use crate::abi::DType;
+use crate::abi::attention::{Problem, Scale, Span};
+use crate::abi::gemm::Matrix;
+use crate::number::Half;
+use crate::ptx::float::{exp2, fma_f32, hidden_stride};
+use crate::ptx::memory::{Words, load_if};
+use crate::ptx::warp;
+
+/// Up to this, the product of a row's maximum and the scale may be rounded: that moves a weight by under 0.3%, which is
+/// no more than the rounding of such a score does.
+const LARGEST_FUSED: f32 = 65536.0;
+
+/// Which of a lane's two rows holds element `i`.
+#[inline(always)]
+pub fn row_of(i: usize) -> usize {
+    i / 2 % 2
+}
+
+/// How far element `i` is to the right of the lane's first.
+#[inline(always)]
+pub fn column_of(i: usize) -> u32 {
+    (i / 4 * 8 + i % 2) as u32
+}
+
+/// The column of the lane's first element.
+#[inline(always)]
+pub fn first_column() -> u32 {
+    warp::lane_here() % 4 * 2
+}
+
+/// Hides the keys outside the span that each row `sees`. The strip starts at `first_key`, which may be negative.
+#[inline(always)]
+pub fn hide(scores: &mut [f32], first_key: i32, sees: [Span; 2]) {
+    let first = first_key + first_column() as i32;
+    for i in 0..scores.len() {
+        if !sees[row_of(i)].contains((first + column_of(i) as i32) as u32) {
+            scores[i] = f32::NEG_INFINITY;
+        }
+    }
+}
+
+/// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before [`hide`], which must
+/// cover the keys below 0 and from `end` on.
+///
+/// # Safety
+/// `p` describes live memory, which has these queries, and keys up to `end`.
+#[inline(always)]
+pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: i32, end: u32, queries: [Query; 2]) {
+    let first = first_key + first_column() as i32;
+    for i in 0..scores.len() {
+        scores[i] *= p.scale.early;
+    }
+    macro_rules! with_each {
+        ($matrix:expr, |$score:ident, $present:ident, $address:ident| $new:expr) => {
+            for_each_address(
+                &$matrix,
+                queries,
+                first,
+                scores.len(),
+                #[inline(always)]
+                |i, $address| {
+                    let ($score, $present) = (scores[i], ((first + column_of(i) as i32) as u32) < end);
+                    // SAFETY: only elements that are present are read.
+                    scores[i] = unsafe { $new };
+                },
+            )
+        };
+    }
+    match (p.bias.address, p.bias_dtype) {
+        (0, _) => {}
+        (_, DType::F32) => with_each!(p.bias, |score, present, at| score + element::load(DType::F32, present, at)),
+        _ => with_each!(p.bias, |score, present, at| score + element::load(T::DTYPE, present, at)),
+    }
+    if p.mask.address != 0 {
+        with_each!(p.mask, |score, present, at| if load_if(present, at, 1)[0] == 0 {
+            f32::NEG_INFINITY
+        } else {
+            score
+        });
+    }
+}
+
+/// Visits the addresses of a lane's `count` elements of `matrix`, from the column `first` on.
+#[inline(always)]
+fn for_each_address(matrix: &Matrix, queries: [Query; 2], first: i32, count: usize, mut visit: impl FnMut(usize, u64)) {
+    let stride = hidden_stride(matrix.col_stride);
+    let start = |query: Query| query.at(matrix, 0).wrapping_add_signed(stride.wrapping_mul(first.into()));
+    let mut rows = [start(queries[0]), start(queries[1])];
+    for i in 0..count {
+        visit(i, rows[row_of(i)]);
+        rows[row_of(i)] = rows[row_of(i)].wrapping_add_signed(stride.wrapping_mul(if i % 2 == 0 { 1 } else { 7 }));
+    }
+}
+
+/// Raises both rows to these scores' maxima. Returns the factors for [`shrink`]. The whole warp calls it.
+#[inline(always)]
+pub fn raise(rows: &mut [Softmax; 2], scores: &[f32], scale: &Scale) -> [f32; 2] {
+    let mut max = [scores[0], scores[2]];
+    for i in 0..scores.len() {
+        max[row_of(i)] = max[row_of(i)].max(scores[i]);
+    }
+    [rows[0].raise(warp::combine(max[0], 4, f32::max), scale), rows[1].raise(warp::combine(max[1], 4, f32::max), scale)]
+}
+
+/// Turns scores into weights, after [`raise`], and adds them to the sums. The whole warp calls it.
+///
+/// One fused instruction both scales a score and takes the maximum from it, unless that is too large to be rounded.
+#[inline(always)]
+pub fn weigh(rows: &mut [Softmax; 2], scores: &mut [f32], scale: &Scale) {
+    let mut offsets = [-rows[0].base() * scale.exponent, -rows[1].base() * scale.exponent];
+    if warp::ballot(offsets[0].abs().max(offsets[1].abs()) > LARGEST_FUSED) != 0 {
+        for i in 0..scores.len() {
+            scores[i] -= rows[row_of(i)].base();
+        }
+        offsets = [0.0; 2];
+    }
+    for i in 0..scores.len() {
+        scores[i] = exp2(fma_f32(scores[i], scale.exponent, offsets[row_of(i)]));
+        rows[row_of(i)].sum += scores[i];
+    }
+}
+
+/// Multiplies each row by its factor.
+#[inline(always)]
+pub fn shrink(values: &mut [f32], factors: [f32; 2]) {
+    for i in 0..values.len() {
+        values[i] *= factors[row_of(i)];
+    }
+}
+
+/// The weights of 16 keys, `step` such runs into the strip, as the left operand of the next product. They are already
+/// in the right lanes.
+#[inline(always)]
+pub fn operand<T: Half>(weights: &[f32], step: usize) -> Words {
+    T::pack(&weights[8 * step..][..8])
+}
+
+/// Makes each row's sum whole, after the last key. The whole warp calls it.
+#[inline(always)]
+pub fn total(rows: &mut [Softmax; 2]) {
+    for h in 0..2 {
+        rows[h].sum = warp::combine(rows[h].sum, 4, |a, b| a + b);
+    }
+}

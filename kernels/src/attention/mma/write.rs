@@ -1,0 +1,86 @@
+//! From the warps' sums to global memory.
+
+use super::Strip;
+use crate::abi::attention::Problem;
+use crate::abi::attention::tiled::{Params, Shape};
+use crate::attention::fragments::{first_column, row_of};
+use crate::attention::softmax::Softmax;
+use crate::attention::work::Work;
+use crate::gemm::operand::step;
+use crate::number::{Half, Number, Real};
+use crate::ptx::float::{hidden, keep_rolled};
+use crate::ptx::memory::{load_shared, store_if, store_shared};
+use crate::ptx::warp;
+use cuda_std::thread;
+
+/// Merges the strips of warps that shared out the keys into that of warp 0, in order. Returns whether this is warp 0.
+///
+/// # Safety
+/// The whole block calls it, with no copy in flight to the shared memory at `room`. The sums of weights are whole.
+#[inline(always)]
+pub unsafe fn gather<S: Shape, const SUMS: usize>(p: &Problem, room: u32, warp: u32, strip: &mut Strip<SUMS>) -> bool {
+    let at = |warp: u32, vector: usize| room + 512 * (warp * (1 + SUMS as u32 / 4) + vector as u32) + 16 * warp::lane();
+    thread::sync_threads();
+    if warp != 0 {
+        let [top, bottom] = strip.softmax;
+        // SAFETY: the barrier ended all reads, and these places are this thread's.
+        unsafe {
+            store_shared(at(warp, 0), f32::pack(&[top.max, top.sum, bottom.max, bottom.sum]));
+            for j in 0..SUMS / 4 {
+                store_shared(at(warp, 1 + j), f32::pack(&strip.values[4 * j..][..4]));
+            }
+        }
+    }
+    thread::sync_threads();
+    if warp != 0 {
+        return false;
+    }
+    for other in 1..hidden(S::TILE.warps[1]) {
+        keep_rolled();
+        // SAFETY: the other warps wrote it before the barrier.
+        let read = |vector: usize| unsafe { load_shared(at(other, vector)) };
+        let summary = read(0);
+        let theirs = |h: usize| Softmax { max: f32::unpack(summary, 2 * h), sum: f32::unpack(summary, 2 * h + 1) };
+        let factors = [strip.softmax[0].absorb(theirs(0), &p.scale), strip.softmax[1].absorb(theirs(1), &p.scale)];
+        for j in 0..SUMS / 4 {
+            let words = read(1 + j);
+            for i in 0..4 {
+                let [ours, theirs] = factors[row_of(i)];
+                strip.values[4 * j + i] = f32::unpack(words, i).fma(theirs, strip.values[4 * j + i] * ours);
+            }
+        }
+    }
+    true
+}
+
+/// Stores the strip that starts at `first_row` of the tile.
+///
+/// # Safety
+/// `params` describes live memory, and the strip is this warp's alone. Its sums of weights are whole.
+#[inline(always)]
+pub unsafe fn store<T: Half, const SUMS: usize>(params: &Params, work: &Work, first_row: u32, strip: &Strip<SUMS>) {
+    for h in 0..2 {
+        let (row, first) = (first_row + warp::lane_here() / 4 + 8 * h as u32, first_column());
+        // SAFETY: the caller's promise. Only columns that exist are stored; aligned pairs exist whole, or have room.
+        unsafe {
+            let outlet = work.finish(params, row, &strip.softmax[h], first == 0);
+            let value = |j: usize, e: usize| strip.values[4 * j + 2 * h + e] * outlet.factor;
+            let exists = |j: usize, e: usize| first + ((8 * j + e) as u32) < outlet.columns;
+            let start = step(outlet.address, first, outlet.stride);
+            if work.is_piece {
+                for j in 0..SUMS / 4 {
+                    store_if(exists(j, 0), start + 32 * j as u64, 8, f32::pack(&[value(j, 0), value(j, 1)]));
+                }
+            } else if params.aligned[3] {
+                for j in 0..SUMS / 4 {
+                    store_if(exists(j, 0), start + 16 * j as u64, 4, T::pack(&[value(j, 0), value(j, 1)]));
+                }
+            } else {
+                for i in 0..SUMS / 2 {
+                    let (j, e) = (i / 2, i % 2);
+                    store_if(exists(j, e), step(start, (8 * j + e) as u32, outlet.stride), 2, T::pack(&[value(j, e)]));
+                }
+            }
+        }
+    }
+}

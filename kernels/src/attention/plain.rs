@@ -1,0 +1,163 @@
+//! Attention in f32 on CUDA cores: the whole algorithm, and little else.
+//!
+//! A block keeps 16 queries in shared memory, and takes them through their keys 32 at a time. Each warp has 4 of the
+//! queries. For the scores a lane stands for one key; for the output it stands for every 32nd column.
+
+use super::element;
+use super::keys::Place;
+use super::softmax::Softmax;
+use super::work::Work;
+use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
+use crate::abi::attention::{MAX_HEAD_SIZE, Problem};
+use crate::abi::gemm::Matrix;
+use crate::number::{Number, Real};
+use crate::ptx::float::keep_rolled;
+use crate::ptx::memory::{dynamic_shared, load_if, load_shared, shared};
+use crate::ptx::warp;
+use cuda_std::thread;
+
+const WARPS: u32 = TILE.warps[0];
+/// The rows of a warp, and the most columns of a lane.
+const ROWS: usize = (TILE.rows / WARPS) as usize;
+const COLUMNS: usize = MAX_HEAD_SIZE as usize / 32;
+
+/// Computes one tile.
+///
+/// # Safety
+/// The launch is as the variant's row says, with `plain_shared_bytes`. `params` describes live memory.
+#[inline(always)]
+pub unsafe fn run(params: &Params) {
+    // SAFETY: the caller's promise. A barrier parts each filling of shared memory from the reads before and after it.
+    unsafe {
+        let Some(work) = Work::begin(params, TILE) else { return };
+        let (p, lane, first_row) = (&params.problem, warp::lane(), warp::index() * ROWS as u32);
+        let queries = Floats { start: dynamic_shared(), pitch: plain_pitch(p.head_size, p.value_size) };
+        // Keys and values take turns in one buffer.
+        let buffer = Floats { start: queries.at(TILE.rows, 0), ..queries };
+        for row in first_row..first_row + ROWS as u32 {
+            queries.fill_row(row, p, true, work.query(p, row).at(&p.q, 0), p.q.col_stride, p.head_size);
+        }
+
+        let (mut softmax, mut out) = ([Softmax::EMPTY; ROWS], [[0.0; COLUMNS]; ROWS]);
+        for step in 0..work.keys.count().div_ceil(TILE.keys) {
+            let key = work.keys.start + step * TILE.keys + lane;
+            let place = Place::of(p, work.sequence, key, key < work.keys.end);
+            Place::check(p, &[place]);
+
+            buffer.fill(p, &p.k, work.kv_head, place, p.head_size);
+            let mut weights = products(queries, first_row, buffer, p.head_size);
+            for i in 0..ROWS {
+                let score = score(p, &work, first_row + i as u32, key, weights[i]);
+                let shrink = softmax[i].raise(warp::combine(score, 32, f32::max), &p.scale);
+                weights[i] = softmax[i].weight(score, &p.scale);
+                softmax[i].sum += weights[i];
+                for j in 0..COLUMNS {
+                    out[i][j] *= shrink;
+                }
+            }
+            buffer.fill(p, &p.v, work.kv_head, place, p.value_size);
+            add_weighted(&mut out, weights, buffer, p.value_size);
+        }
+
+        for i in 0..ROWS {
+            softmax[i].sum = warp::combine(softmax[i].sum, 32, |a, b| a + b);
+            let outlet = work.finish(params, first_row + i as u32, &softmax[i], lane == 0);
+            for j in 0..COLUMNS {
+                let column = 32 * j as u32 + lane;
+                let address = outlet.address.wrapping_add_signed(outlet.stride.wrapping_mul(column.into()));
+                element::store(outlet.dtype, column < outlet.columns, address, out[i][j] * outlet.factor);
+            }
+        }
+    }
+}
+
+/// The products of the warp's queries with this lane's key.
+#[inline(always)]
+unsafe fn products(queries: Floats, first_row: u32, keys: Floats, head_size: u32) -> [f32; ROWS] {
+    let mut sums = [0.0; ROWS];
+    for vector in 0..head_size.div_ceil(4) {
+        // SAFETY: the caller has filled both, with zeros after the last column.
+        unsafe {
+            let key = load_shared(keys.at(warp::lane(), 4 * vector));
+            for i in 0..ROWS {
+                let query = load_shared(queries.at(first_row + i as u32, 4 * vector));
+                for e in 0..4 {
+                    sums[i] = f32::unpack(query, e).fma(f32::unpack(key, e), sums[i]);
+                }
+            }
+        }
+    }
+    sums
+}
+
+/// The score of one `product`: −∞ if the query in `row` may not see the key.
+#[inline(always)]
+unsafe fn score(p: &Problem, work: &Work, row: u32, key: u32, product: f32) -> f32 {
+    let (query, visible) = (work.query(p, row), work.visible(p, row).contains(key));
+    // SAFETY: the mask and the bias have an element for each visible key.
+    unsafe {
+        let allowed = p.mask.address == 0 || load_if(visible, query.at(&p.mask, key), 1)[0] != 0;
+        let bias = element::load(p.bias_dtype, visible & (p.bias.address != 0), query.at(&p.bias, key));
+        if visible & allowed { product * p.scale.early + bias } else { f32::NEG_INFINITY }
+    }
+}
+
+/// Adds each key's row of `values`, times the weights that its lane holds.
+#[inline(always)]
+unsafe fn add_weighted(out: &mut [[f32; COLUMNS]; ROWS], weights: [f32; ROWS], values: Floats, value_size: u32) {
+    for key in 0..TILE.keys {
+        keep_rolled();
+        let weights = weights.map(|weight| f32::from_bits(warp::from_lane(weight.to_bits(), key)));
+        for j in 0..COLUMNS {
+            if 32 * j as u32 >= value_size {
+                break;
+            }
+            // SAFETY: the caller has filled it, up to a multiple of 32 columns.
+            let value = unsafe { shared::<f32>(values.at(key, 32 * j as u32 + warp::lane())).read() };
+            for i in 0..ROWS {
+                out[i][j] = weights[i].fma(value, out[i][j]);
+            }
+        }
+    }
+}
+
+/// Rows of f32 in shared memory.
+#[derive(Clone, Copy)]
+struct Floats {
+    start: u32,
+    pitch: u32,
+}
+
+impl Floats {
+    #[inline(always)]
+    fn at(&self, row: u32, column: u32) -> u32 {
+        self.start + 4 * (row * self.pitch + column)
+    }
+
+    /// Fills a row with the `size` elements at `address`, and zeros up to a multiple of 32. A warp does it together.
+    #[inline(always)]
+    unsafe fn fill_row(&self, row: u32, p: &Problem, present: bool, address: u64, stride: i64, size: u32) {
+        for column in (0..size.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
+            let from = address.wrapping_add_signed(stride.wrapping_mul(column.into()));
+            // SAFETY: the caller has a row that is present there, and this one to itself.
+            unsafe {
+                shared::<f32>(self.at(row, column)).write(element::load(p.dtype, present & (column < size), from))
+            };
+        }
+    }
+
+    /// Fills each row from the `place` in K or V that the lane of its number holds. The block does it together.
+    #[inline(always)]
+    unsafe fn fill(&self, p: &Problem, matrix: &Matrix, kv_head: u32, place: Place, size: u32) {
+        let own = if place.is_present(p) { place.address(matrix, kv_head) } else { 0 };
+        thread::sync_threads();
+        for row in (0..TILE.keys / WARPS).map(|turn| turn * WARPS + warp::index()) {
+            keep_rolled();
+            let half = |shift: u32| u64::from(warp::from_lane((own >> shift) as u32, row)) << shift;
+            let address = half(0) | half(32);
+            // SAFETY: the barrier ended all reads of the buffer, and each row is one warp's.
+            unsafe { self.fill_row(row, p, address != 0, address, matrix.col_stride, size) };
+        }
+        thread::sync_threads();
+    }
+}
