@@ -7,6 +7,7 @@ use ferrogemm_kernels::abi::{DType, TensorMap};
 /// An array and the box that one copy moves. Axis 0 is the contiguous one; entries past the rank are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TensorMapDescription {
+    /// Loads round f32 to the nearest tf32, which the tensor cores would truncate. To move all bits, call it `U32`.
     pub dtype: DType,
     pub address: u64,
     pub rank: usize,
@@ -60,7 +61,7 @@ impl TensorMapDescription {
             DType::U64 => 4,
             DType::I64 => 5,
             DType::F16 => 6,
-            DType::F32 => 7,
+            DType::F32 => 11,
             DType::F64 => 8,
             DType::BF16 => 9,
         };

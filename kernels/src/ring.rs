@@ -16,6 +16,11 @@ pub trait Layout: Copy {
     fn stage_bytes(self) -> u32;
     /// Where the barriers lie, from the start of shared memory.
     fn barriers(self) -> u32;
+    /// The arrivals that fill a stage.
+    #[inline(always)]
+    fn writers(self) -> u32 {
+        1
+    }
     /// The logarithm of the number of blocks, the first of the cluster, that write to each other's stages.
     #[inline(always)]
     fn sharing_log(self) -> u32 {
@@ -49,11 +54,17 @@ impl<L: Layout> Ring<L> {
             float::keep_rolled();
             // SAFETY: this stage is this warp's to set up.
             unsafe {
-                self.full().init(1);
+                self.full().init(self.layout.writers());
                 self.empty().init(readers << self.layout.sharing_log());
             }
             self.stage += warps;
         }
+    }
+
+    /// This stage's number.
+    #[inline(always)]
+    pub fn stage(&self) -> u32 {
+        self.stage
     }
 
     /// Where this stage lies, from the first.

@@ -49,7 +49,53 @@ fn running_total(mut value: u32, lane: u32, most: u32) -> u32 {
     value
 }
 
+/// The number of tiles of `height` rows.
+///
+/// # Safety
+/// As for [`Search::find`].
+#[inline(always)]
+pub unsafe fn count(p: &Params, height: u32) -> u32 {
+    let mut at = Search::default();
+    while at.group < p.groups.count {
+        float::keep_rolled();
+        // SAFETY: the caller's promise.
+        at = at.after(&unsafe { at.look(p, height, warp::lane_here()) });
+    }
+    at.tile_rows * p.groups.tile_cols.get()
+}
+
+/// One lane's group: its size as given, its rows, and its rows of tiles with their running total.
+struct Group {
+    size: i32,
+    start: u32,
+    end: u32,
+    tile_rows: u32,
+    tiles_end: u32,
+}
+
 impl Search {
+    /// Reads the next 32 groups.
+    #[inline(always)]
+    unsafe fn look(&self, p: &Params, height: u32, lane: u32) -> Group {
+        let address = p.groups.sizes.wrapping_add(u64::from(self.group + lane).wrapping_mul(p.groups.stride as u64));
+        // SAFETY: the group exists.
+        let size = unsafe { load_if(self.group + lane < p.groups.count, address, 4) }[0] as i32;
+        let end = self.rows + running_total(size.max(0) as u32, lane, p.m - self.rows);
+        let start = (warp::from_below(end, 1) * lane.min(1)).max(self.rows);
+        let tile_rows = (end - start).div_ceil(height);
+        Group { size, start, end, tile_rows, tiles_end: self.tile_rows + running_total(tile_rows, lane, p.m) }
+    }
+
+    /// Passes over them.
+    #[inline(always)]
+    fn after(&self, own: &Group) -> Self {
+        Self {
+            group: self.group + 32,
+            rows: warp::from_lane(own.end, 31),
+            tile_rows: warp::from_lane(own.tiles_end, 31),
+        }
+    }
+
     /// The tile numbered `index`, of `height` rows, unless there are fewer. A size that is negative, or that overruns
     /// the rows that are left, is clamped, and the search for tile 0 reports it.
     ///
@@ -63,13 +109,8 @@ impl Search {
         let (mut at, mut found, mut reports) = (*self, None, index == 0);
         while at.group < groups.count && (found.is_none() || reports) {
             float::keep_rolled();
-            let address = groups.sizes.wrapping_add(u64::from(at.group + lane).wrapping_mul(groups.stride as u64));
-            // SAFETY: the group exists.
-            let size = unsafe { load_if(at.group + lane < groups.count, address, 4) }[0] as i32;
-            let end = at.rows + running_total(size.max(0) as u32, lane, p.m - at.rows);
-            let start = (warp::from_below(end, 1) * lane.min(1)).max(at.rows);
-            let tile_rows = (end - start).div_ceil(height);
-            let tiles_end = at.tile_rows + running_total(tile_rows, lane, p.m);
+            // SAFETY: the caller's promise.
+            let group @ Group { size, start, end, tile_rows, tiles_end } = unsafe { at.look(p, height, lane) };
 
             let bad = warp::ballot(reports && size as u32 != end - start);
             if lane == bad.trailing_zeros() {
@@ -86,11 +127,7 @@ impl Search {
                 (*self, found) =
                     (at, Some(GroupTile { item, row: own(start) + item.tile_row * height, end: own(end) }));
             }
-            at = Self {
-                group: at.group + 32,
-                rows: warp::from_lane(end, 31),
-                tile_rows: warp::from_lane(tiles_end, 31),
-            };
+            at = at.after(&group);
         }
         found
     }

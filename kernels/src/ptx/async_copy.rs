@@ -73,3 +73,13 @@ pub fn wait(pending: u32) {
         }
     }
 }
+
+/// Starts to copy 4 bytes.
+///
+/// # Safety
+/// As for [`start`], with addresses aligned to 4.
+#[inline(always)]
+pub unsafe fn start_word(to: u32, from: u64) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("cp.async.ca.shared.global [{}], [{}], 4;", in(reg32) to, in(reg64) from) }
+}

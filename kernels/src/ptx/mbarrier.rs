@@ -30,6 +30,16 @@ impl Mbarrier {
         unsafe { asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0, in(reg32) bytes) }
     }
 
+    /// Arrives once this thread's `cp.async` copies so far have landed.
+    ///
+    /// # Safety
+    /// The phase still lacks this arrival.
+    #[inline(always)]
+    pub unsafe fn arrive_after_copies(self) {
+        // SAFETY: the caller's promise.
+        unsafe { asm!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", in(reg32) self.0) }
+    }
+
     /// Arrives if `on`.
     ///
     /// # Safety

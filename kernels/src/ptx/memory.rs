@@ -135,6 +135,30 @@ pub unsafe fn load_shared(address: u32) -> Words {
     [a, b, c, d]
 }
 
+/// Loads 4 bytes from shared memory.
+///
+/// # Safety
+/// As for [`load_shared`], aligned to 4.
+#[inline(always)]
+pub unsafe fn load_shared_word(address: u32) -> u32 {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe { asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) address) };
+    word
+}
+
+/// Loads two f32 from shared memory if `on`, and gives ones if not.
+///
+/// # Safety
+/// If `on`, as for [`load_shared`], aligned to 8.
+#[inline(always)]
+pub unsafe fn load_shared_pair_or_ones(on: bool, address: u32) -> [f32; 2] {
+    let [mut a, mut b] = [1.0; 2];
+    // SAFETY: the caller's promise.
+    unsafe { guarded!(on, "ld.shared.v2.b32 {{{}, {}}}, [{}]", inout(reg32) a, inout(reg32) b, in(reg32) address) };
+    [a, b]
+}
+
 /// Stores 16 bytes to shared memory.
 ///
 /// # Safety
@@ -148,6 +172,26 @@ pub unsafe fn store_shared(address: u32, [a, b, c, d]: Words) {
             in(reg32) address, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d,
         )
     }
+}
+
+/// Stores 8 bytes to shared memory.
+///
+/// # Safety
+/// As for [`store_shared`], aligned to 8.
+#[inline(always)]
+pub unsafe fn store_shared_pair(address: u32, [a, b]: [u32; 2]) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("st.shared.v2.b32 [{}], {{{}, {}}};", in(reg32) address, in(reg32) a, in(reg32) b) }
+}
+
+/// Stores 4 bytes to shared memory.
+///
+/// # Safety
+/// As for [`store_shared`], aligned to 4.
+#[inline(always)]
+pub unsafe fn store_shared_word(address: u32, word: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("st.shared.b32 [{}], {};", in(reg32) address, in(reg32) word) }
 }
 
 /// Starts to bring the line that holds `address` into L1 if `on`.

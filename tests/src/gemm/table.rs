@@ -39,10 +39,10 @@ pub fn rows() -> impl Iterator<Item = Row> {
         gated,
         kind,
     };
-    let hopper = hopper::VARIANTS.iter().map(move |hopper::Variant { kernel, dtype, shape }| {
-        let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::BLOCK_K * 2);
+    let hopper = hopper::VARIANTS.iter().map(move |hopper::Variant { kernel, shape }| {
+        let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::LINE_BYTES);
         let kind = Kind::Persistent { takes_turns: shape.team == hopper::Team::PingPong };
-        row(kernel, *dtype, [shape.rows, shape.cols(), hopper::BLOCK_K], stages, shape.gated, kind)
+        row(kernel, dtype, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind)
     });
     let mma = mma::VARIANTS.iter().map(move |mma::Variant { kernel, dtype, tile, .. }| {
         row(kernel, *dtype, [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)

@@ -2,17 +2,23 @@
 
 use crate::Result;
 use crate::call::Call;
-use crate::gemm::plan::hopper::{Lines, Setup};
+use crate::gemm::plan::hopper::{Lines, Setup, scales_by_column};
 use crate::gemm::problem::Problem;
 use crate::tensor_map::TensorMapDescription;
-use ferrogemm_kernels::abi::gemm::Schedule;
-use ferrogemm_kernels::abi::hopper::{BLOCK_K, Cluster, Feed, Outlet, Params, Route};
-use ferrogemm_kernels::abi::{Policy, TensorMap};
+use ferrogemm_kernels::abi::gemm::{Format, Schedule};
+use ferrogemm_kernels::abi::hopper::{Cluster, Feed, Outlet, Params, Route};
+use ferrogemm_kernels::abi::{DType, Policy, TensorMap};
 
 pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule: Schedule) -> Result<Params> {
     let (mut maps, mut maps_in_use) = ([TensorMap::default(); 6], 0);
     let mut map = |index: usize, lines: &Lines, box_lines: u32, streams: bool| -> Result<()> {
-        maps[index] = call.tensor_map(&describe(problem, lines, box_lines, streams))?;
+        let dtype = match lines.bytes {
+            4 if problem.format == Format::Tf32 && index != Params::OUT => DType::F32,
+            4 => DType::U32,
+            2 => DType::U16,
+            _ => DType::U8,
+        };
+        maps[index] = call.tensor_map(&describe(problem, lines, dtype, box_lines, streams))?;
         maps_in_use |= 1 << index;
         Ok(())
     };
@@ -24,7 +30,7 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
     ];
     for (which, (lines, extent, side)) in operands.into_iter().enumerate() {
         // A shared operand is halved across its lines, so that each half keeps the swizzle's pattern.
-        let (shared, stage_lines) = (setup.shares[which], if lines.transposed { BLOCK_K } else { side });
+        let (shared, stage_lines) = (setup.shares[which], if lines.transposed { setup.shape.depth() } else { side });
         let (half_lines, streams) = (if shared { stage_lines / 2 } else { 0 }, setup.streams[which]);
         let box_lines = stage_lines - half_lines;
         map(which, &lines, box_lines, streams)?;
@@ -44,7 +50,7 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         };
     }
     let outlet = setup.outlet.map_or_else(Outlet::default, |run| Lines::of_out(problem).outlet(run));
-    if outlet.run == 8 {
+    if outlet.run == 16 {
         map(Params::OUT, &Lines::of_out(problem), 16, false)?;
     }
 
@@ -68,12 +74,13 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         producers,
         stagger: setup.stagger,
         route,
+        scales_by_column: scales_by_column(problem).into(),
         gemm,
     })
 }
 
-/// A map whose box is 64 elements of `box_lines` lines.
-fn describe(problem: &Problem, lines: &Lines, box_lines: u32, streams: bool) -> TensorMapDescription {
+/// A map whose box is 128 bytes of `box_lines` lines.
+fn describe(problem: &Problem, lines: &Lines, dtype: DType, box_lines: u32, streams: bool) -> TensorMapDescription {
     // A dimension with no stride has one element, and any stride will do for it.
     let batch = |axis: usize| if lines.batch_strides[axis] == 0 { 1 } else { problem.batches[axis].into() };
     let [pitch, inner, outer] =
@@ -81,12 +88,12 @@ fn describe(problem: &Problem, lines: &Lines, box_lines: u32, streams: bool) -> 
     // Memory is faster in longer runs. Along k, the other half of such a run is the same block's next stage.
     let reads_ahead = streams && !lines.transposed && pitch.is_multiple_of(256);
     TensorMapDescription {
-        dtype: problem.dtype,
+        dtype,
         address: lines.address,
         rank: 4,
         sizes: [lines.length.into(), lines.count.into(), batch(0), batch(1), 0],
         strides_bytes: [pitch, inner, outer, 0],
-        box_sizes: [64, box_lines, 1, 1, 0],
+        box_sizes: [lines.box_length(), box_lines, 1, 1, 0],
         swizzle_bytes: 128,
         l2_promotion_bytes: if reads_ahead { 256 } else { 128 },
     }

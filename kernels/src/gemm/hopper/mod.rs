@@ -1,53 +1,76 @@
-//! The Hopper kernel, for f16 and bf16.
+//! The Hopper kernel, for every format that `wgmma` takes.
 //!
 //! A block stays on its SM and works through the schedule. The [`producer`] has the TMA fill a [`ring`] of
 //! stages in shared memory. One or two warpgroups, the [`consumer`]s, multiply the stages on the tensor cores and send
 //! the results on their way through [`output`]. The ring runs on from tile to tile, so loads never pause.
+//!
+//! A stage is 128 bytes of k whatever the type, so formats differ in little but their [`mainloop`].
 
 mod consumer;
 mod join;
+mod mainloop;
 mod output;
 mod producer;
+mod promote;
+mod scales;
 mod staging;
 mod unrolled;
+mod vectors;
+mod walk;
 
-use crate::abi::gemm::Item;
-use crate::abi::hopper::{Cluster, Feed, MOST_STAGES, Params, Shape};
+use crate::abi::hopper::{Cluster, LINE_BYTES, MOST_STAGES, Params, Shape};
+use crate::gemm::epilogue::Terms;
 use crate::number::Half;
 use crate::ptx::warpgroup::{self, Accumulators};
 use crate::ptx::{cluster, grid, mbarrier, tma, warp};
 use crate::ring;
 use cuda_std::thread;
 
-type Ring<'a> = ring::Ring<&'a Params>;
+type Ring<'a> = ring::Ring<Stages<'a>>;
 
-impl ring::Layout for &Params {
+/// The ring's layout, and whether scales come with its stages.
+#[derive(Clone, Copy)]
+struct Stages<'a> {
+    p: &'a Params,
+    scaled: bool,
+}
+
+impl ring::Layout for Stages<'_> {
     const MOST_STAGES: u32 = MOST_STAGES;
 
     #[inline(always)]
     fn stages(self) -> u32 {
-        self.shared.stages.get()
+        self.p.shared.stages.get()
     }
 
     #[inline(always)]
     fn stage_bytes(self) -> u32 {
-        self.shared.stage_bytes
+        self.p.shared.stage_bytes
     }
 
     #[inline(always)]
     fn barriers(self) -> u32 {
-        self.shared.barriers
+        self.p.shared.barriers
+    }
+
+    #[inline(always)]
+    fn writers(self) -> u32 {
+        if self.scaled { 33 } else { 1 }
     }
 
     #[inline(always)]
     fn sharing_log(self) -> u32 {
-        self.sharing_log
+        self.p.sharing_log
     }
 }
 
 /// The compile-time choices of one kernel.
 pub trait Tile {
-    type Element: Half;
+    /// The type of 16-bit operands and of their output, or of the halves of pairs.
+    type Half: Half;
+    type Terms: Terms<Real = f32>;
+    /// The accumulators of one `wgmma`.
+    type Scratch: Accumulators + AsMut<[f32]>;
     const SHAPE: Shape;
 }
 
@@ -61,7 +84,7 @@ where
     [f32; SUMS]: Accumulators,
 {
     let (warp, producer_warp) = (warp::index(), 4 * T::SHAPE.consumers());
-    let ring = Ring::new(p);
+    let ring = Ring::new(Stages { p, scaled: scales::vary_along_k::<T>(p) });
     grid::release_next();
     // SAFETY: the caller's promise. The barriers are set up before the sync, and used only after it. Each branch on
     // `warp` that holds a warpgroup's instruction is taken by whole warpgroups.
@@ -116,22 +139,8 @@ unsafe fn wait_for_cluster(p: &Params) {
     }
 }
 
-/// The number of this block's first item, and the step to its next. Blocks that share operands walk together.
+/// Where `byte` of `line` lies in a stage or a slot. The swizzle spreads the lines' 16-byte chunks over all banks.
 #[inline(always)]
-fn walk(p: &Params) -> (u32, u32) {
-    (thread::block_idx_x() >> p.sharing_log, thread::grid_dim_x() >> p.sharing_log)
-}
-
-/// 1 if this block is the second of a pair that shares this operand, and otherwise 0.
-#[inline(always)]
-fn is_second(feed: &Feed) -> u32 {
-    (thread::block_idx_x() & feed.pair_bit).min(1)
-}
-
-/// The first row and column of this block's tile. Two blocks that share b lie one above the other, and two that share
-/// a side by side.
-#[inline(always)]
-fn corner<T: Tile>(p: &Params, item: &Item) -> (u32, u32) {
-    let own = |tile: u32, feed: &Feed| (tile << feed.pair_bit.min(1)) + is_second(feed);
-    (own(item.tile_row, &p.feeds[1]) * T::SHAPE.rows, own(item.tile_col, &p.feeds[0]) * T::SHAPE.cols())
+fn swizzled(line: u32, byte: u32) -> u32 {
+    line * LINE_BYTES + (byte ^ (line % 8 * 16))
 }

@@ -3,9 +3,11 @@
 use super::Tile;
 use super::staging::Staging;
 use super::unrolled::{self, Held};
-use crate::abi::gemm::Epilogue;
+use crate::abi::DType;
+use crate::abi::gemm::{Epilogue, Format};
 use crate::abi::hopper::{Params, Route};
 use crate::gemm::epilogue::{self, Fragments, Place};
+use crate::number::F16;
 use crate::ptx::{float, memory, warp};
 
 /// Where 16 rows start in the output.
@@ -14,13 +16,21 @@ pub struct Rows {
     pub batch: [u32; 2],
     pub row: u32,
     pub col: u32,
+    /// The row after the last of their group, or of the output.
+    pub end: u32,
 }
 
 impl Rows {
     /// The rows of a later block, from a later column.
     #[inline(always)]
     pub fn at(&self, block: u32, col: u32) -> Self {
-        Self { batch: self.batch, row: self.row + 64 * block, col: self.col + col }
+        Self { row: self.row + 64 * block, col: self.col + col, ..*self }
+    }
+
+    /// The end, which most kernels need no register for.
+    #[inline(always)]
+    pub fn end<T: Tile>(&self, p: &Params) -> u32 {
+        if T::SHAPE.grouped { self.end } else { p.gemm.m }
     }
 }
 
@@ -31,6 +41,12 @@ pub fn takes(p: &Params, route: Route) -> bool {
     float::hidden(p.route as u32) == route as u32
 }
 
+/// Whether the sums are i32, to be stored as they are.
+#[inline(always)]
+fn is_exact<T: Tile>(p: &Params) -> bool {
+    matches!(T::SHAPE.format, Format::Int8) && float::hidden(p.gemm.epilogue.out().dtype as u32) == DType::I32 as u32
+}
+
 /// Starts to fetch what the epilogue will read, while the main loop runs.
 ///
 /// # Safety
@@ -38,10 +54,14 @@ pub fn takes(p: &Params, route: Route) -> bool {
 #[inline(always)]
 pub unsafe fn prefetch<T: Tile>(p: &Params, rows: &Rows, held: &mut Held) {
     let (gemm, e) = (&p.gemm, &p.gemm.epilogue);
+    if !T::SHAPE.is_16_bit() && T::SHAPE.can_unroll() && takes(p, Route::Fused) {
+        // SAFETY: the caller's promise.
+        return unsafe { held.fetch_vectors::<T>(p, rows) };
+    }
     if float::hidden(e.reads) == 0 {
         return;
     }
-    if T::SHAPE.can_unroll() && !takes(p, Route::General) {
+    if T::SHAPE.is_16_bit() && T::SHAPE.can_unroll() && !takes(p, Route::General) {
         // SAFETY: the caller's promise.
         return unsafe { held.fetch::<T>(p, rows) };
     }
@@ -80,6 +100,11 @@ pub unsafe fn store<T: Tile, const BLOCKS: usize, const SUMS: usize>(
 ) {
     // SAFETY: the caller's promise.
     unsafe {
+        if matches!(T::SHAPE.format, Format::Int8) && !is_exact::<T>(p) {
+            for sum in sums.as_flattened_mut() {
+                *sum = sum.to_bits() as i32 as f32;
+            }
+        }
         if T::SHAPE.can_unroll() && !takes(p, Route::General) {
             return unrolled::store::<T, BLOCKS, SUMS>(p, rows, sums, held, staging);
         }
@@ -87,7 +112,7 @@ pub unsafe fn store<T: Tile, const BLOCKS: usize, const SUMS: usize>(
             ..=4 => store_any::<T, BLOCKS, SUMS, 4>(p, rows, sums, staging),
             5..=8 => store_any::<T, BLOCKS, SUMS, 8>(p, rows, sums, staging),
             // With so many accumulators, or twice the values, few registers are left.
-            _ if SUMS <= 16 || T::SHAPE.sums() > 128 || T::SHAPE.gated => {
+            _ if SUMS <= 16 || T::SHAPE.sums() > 128 || T::SHAPE.gated || T::SHAPE.takes_scales() => {
                 store_any::<T, BLOCKS, SUMS, 16>(p, rows, sums, staging)
             }
             _ => store_any::<T, BLOCKS, SUMS, 32>(p, rows, sums, staging),
@@ -117,20 +142,28 @@ unsafe fn store_any<T: Tile, const BLOCKS: usize, const SUMS: usize, const N: us
         let (col, lane) = (2 * N as u32 * part, warp::lane_here());
         let own = rows.at(block, col + lane % 4 * 2);
         let mut place = Place::new(&p.gemm, own.batch, own.row + lane / 4, own.col);
+        place.rows = rows.end::<T>(p).saturating_sub(place.row);
         place.cols = place.cols.min(T::SHAPE.cols() - col - lane % 4 * 2);
 
         // SAFETY: `place` is bounded by the output and by the tile. The whole warp is here.
         unsafe {
-            epilogue::finish::<T::Element, Fragments, N>(e, &place, &mut values, T::SHAPE.gated.then_some(&mut gate));
-            if !T::SHAPE.can_stage() || p.outlet.run == 0 {
-                epilogue::store::<T::Element, Fragments, N>(e, &place, &values);
+            if is_exact::<T>(p) {
+                epilogue::store_exact::<Fragments, N>(e, &place, &values.map(|sum| sum.to_bits() as i32));
+                continue;
+            }
+            epilogue::finish::<T::Terms, Fragments, N>(e, &place, &mut values, T::SHAPE.gated.then_some(&mut gate));
+            if !T::SHAPE.can_stage() || T::SHAPE.format.bytes() == 4 || p.outlet.run == 0 {
+                epilogue::store::<T::Terms, Fragments, N>(e, &place, &values);
                 continue;
             }
             let (within, start) = (col % 64, col - col % 64);
             if within == 0 {
                 staging.open();
             }
-            staging.fill::<T::Element>(within, &values);
+            match e.out().dtype {
+                DType::F16 if T::SHAPE.is_8_bit() => staging.fill::<F16>(within, &values),
+                _ => staging.fill::<T::Half>(within, &values),
+            }
             if within + 2 * (N as u32) < 64 && part + 1 < parts {
                 continue;
             }

@@ -3,10 +3,12 @@
 //! A warp takes over a hundred clocks to issue a copy, which is longer than a small stage takes to multiply. So up to
 //! four warps take turns.
 
-use super::{Ring, Tile, corner, is_second, wait_for_cluster, walk};
+use super::walk::{self, Task, is_second};
+use super::{Ring, Tile, scales, wait_for_cluster};
 use crate::abi::TensorMap;
 use crate::abi::gemm::Item;
-use crate::abi::hopper::{BLOCK_K, Feed, Params, SLAB_BYTES};
+use crate::abi::hopper::{Feed, LINE_BYTES, Params};
+use crate::gemm::groups::Search;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::tma;
 use crate::ptx::{cluster, float, grid, memory, warp};
@@ -18,24 +20,30 @@ use crate::ptx::{cluster, float, grid, memory, warp};
 #[inline(always)]
 pub unsafe fn run<T: Tile>(p: &Params, mut ring: Ring, own: u32) {
     let (rows, cols) = (T::SHAPE.rows, T::SHAPE.cols());
-    let (b_offset, gate_offset) = (rows * BLOCK_K * 2, (rows + cols) * BLOCK_K * 2);
-    let ((first, step), producers) = (walk(p), p.producers);
+    let (b_offset, gate_offset) = (rows * LINE_BYTES, (rows + cols) * LINE_BYTES);
+    let ((first, step), producers) = (walk::steps(p), p.producers);
     if own >= producers {
         // SAFETY: the whole warp is here.
         return unsafe { wait_for_cluster(p) };
     }
     ring.advance(own);
-    let (mut index, mut block) = (first, own);
+    let (mut index, mut block, mut search) = (first, own, Search::default());
 
     // SAFETY: the host made the maps. A stage is written only once it is empty, with the bytes that `full` expects:
     // half of a shared operand comes from the other block.
     unsafe {
-        while index < p.gemm.schedule.items {
-            let item = p.gemm.schedule.item(index);
-            let (row, col) = corner::<T>(p, &item);
-            let (a, b) = (Cursor::new(p, 0, &item, row, rows), Cursor::new(p, 1, &item, col, cols));
+        // If it can be, the first item is worked out while the kernel ahead finishes.
+        let waits_first = walk::depends_on_data::<T>(p);
+        if waits_first {
+            wait_for_cluster(p);
+            grid::wait_for_previous();
+        }
+        let items = walk::most_items::<T>(p);
+        while index < items {
+            let Some(Task { item, row, col, .. }) = walk::task::<T>(p, &mut search, index) else { break };
+            let (a, b) = (Cursor::new::<T>(p, 0, &item, row, rows), Cursor::new::<T>(p, 1, &item, col, cols));
             let bytes = a.bytes + b.bytes * if T::SHAPE.gated { 2 } else { 1 };
-            if index == first {
+            if index == first && !waits_first {
                 wait_for_cluster(p);
                 grid::wait_for_previous();
             }
@@ -50,6 +58,9 @@ pub unsafe fn run<T: Tile>(p: &Params, mut ring: Ring, own: u32) {
                     if T::SHAPE.gated {
                         b.load(&p.maps[Params::GATE], cols, block, stage + gate_offset, full);
                     }
+                }
+                if scales::vary_along_k::<T>(p) {
+                    scales::fetch::<T>(p, &ring, item.batch, [row, col], item.first_block + block);
                 }
                 ring.advance(producers);
                 block += producers;
@@ -74,6 +85,9 @@ pub unsafe fn run<T: Tile>(p: &Params, mut ring: Ring, own: u32) {
 struct Cursor<'a> {
     feed: &'a Feed,
     map: &'a TensorMap,
+    transposed: bool,
+    /// The elements in a line.
+    depth: u32,
     x: u32,
     y: u32,
     batch: [u32; 2],
@@ -87,52 +101,65 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// Of operand `which`, for the `side` rows or columns from `line`.
     #[inline(always)]
-    fn new(p: &'a Params, which: usize, item: &Item, line: u32, side: u32) -> Self {
-        let (feed, k) = (&p.feeds[which], item.first_block * BLOCK_K);
+    fn new<T: Tile>(p: &'a Params, which: usize, item: &Item, line: u32, side: u32) -> Self {
+        let (feed, depth) = (&p.feeds[which], T::SHAPE.depth());
+        let (k, transposed) = (item.first_block * depth, T::SHAPE.can_transpose(which) && feed.transposed != 0);
         let (skipped, inside) = (is_second(feed) * feed.half_lines, feed.extent.saturating_sub(line).min(side));
         let batch = [item.batch[0] & feed.batch_masks[0], item.batch[1] & feed.batch_masks[1]];
         let rank = cluster::rank();
         let pair = (1 << rank | 1 << (rank ^ feed.pair_bit)) as u16;
-        if feed.transposed != 0 {
-            let boxes = inside.div_ceil(64);
+        if transposed {
+            let boxes = inside.div_ceil(depth);
             return Self {
                 feed,
                 map: &p.maps[which],
+                transposed,
+                depth,
                 x: line,
                 y: k + skipped,
                 batch,
                 boxes,
                 pair,
-                bytes: boxes * SLAB_BYTES,
+                bytes: boxes * depth * LINE_BYTES,
             };
         }
         let map = &p.maps[if inside < skipped + side - feed.half_lines { Params::EDGES + which } else { which }];
-        Self { feed, map, x: k, y: line + skipped, batch, boxes: (inside > skipped).into(), pair, bytes: inside * 128 }
+        Self {
+            feed,
+            map,
+            transposed,
+            depth,
+            x: k,
+            y: line + skipped,
+            batch,
+            boxes: (inside > skipped).into(),
+            pair,
+            bytes: inside * LINE_BYTES,
+        }
     }
 
-    /// Calls `copy` with the number and coordinates of each box in a k-block.
+    /// Calls `copy` with the place in the stage and the coordinates of each box in a k-block.
     #[inline(always)]
     fn for_each_box(&self, side: u32, block: u32, copy: impl Fn(u32, [u32; 4])) {
-        let (k, [inner, outer]) = (block * BLOCK_K, self.batch);
-        let (x, y) = if self.feed.transposed == 0 { (self.x + k, self.y) } else { (self.x, self.y + k) };
-        for index in 0..side.div_ceil(64) {
+        let (k, [inner, outer]) = (block * self.depth, self.batch);
+        let (x, y) = if !self.transposed { (self.x + k, self.y) } else { (self.x, self.y + k) };
+        for index in 0..side.div_ceil(self.depth) {
             if index >= self.boxes {
                 break;
             }
-            copy(index, [x + 64 * index, y, inner, outer]);
+            copy(index * self.depth * LINE_BYTES, [x + self.depth * index, y, inner, outer]);
         }
     }
 
     #[inline(always)]
     unsafe fn load(&self, map: &TensorMap, side: u32, block: u32, to: u32, full: Mbarrier) {
-        let (to, policy) = (to + is_second(self.feed) * self.feed.half_lines * 128, self.feed.policy);
+        let (to, policy) = (to + is_second(self.feed) * self.feed.half_lines * LINE_BYTES, self.feed.policy);
         // SAFETY: the caller holds the stage.
         unsafe {
             match self.feed.pair_bit {
-                0 => self
-                    .for_each_box(side, block, |index, at| tma::load(to + index * SLAB_BYTES, map, at, full, policy)),
-                _ => self.for_each_box(side, block, |index, at| {
-                    tma::load_for(self.pair, to + index * SLAB_BYTES, map, at, full, policy)
+                0 => self.for_each_box(side, block, |offset, at| tma::load(to + offset, map, at, full, policy)),
+                _ => self.for_each_box(side, block, |offset, at| {
+                    tma::load_for(self.pair, to + offset, map, at, full, policy)
                 }),
             }
         }

@@ -1,11 +1,13 @@
-//! The way out through shared memory, for 16-bit outputs with contiguous rows or columns.
+//! The way out through shared memory, for outputs with contiguous rows or columns.
 //!
-//! Accumulators hold two neighbours here and two there; memory wants whole lines. So a warpgroup's 64 rows by 64
-//! columns go into a slot, as 64 lines of 128 bytes, and each warp sends 16 lines on: by the TMA if the output is
-//! aligned, and by its own stores if not. When lines are rows, a warp sends what it wrote, and waits for no other.
+//! Accumulators hold two neighbours here and two there; memory wants whole lines. So a part, a warpgroup's 64 rows by
+//! 128 bytes of columns, goes into a slot, as 64 lines of 128 bytes, and each warp sends 16 lines on: by the TMA if the
+//! output is aligned, and by its own stores if not. When lines are rows, a warp sends what it wrote, and waits for no
+//! other. When they are columns of 4-byte results, the first 32 lines have the upper rows, and the others the lower.
 
 use super::output::Rows;
-use crate::abi::hopper::{Params, SLOT_BYTES};
+use super::{Tile, swizzled};
+use crate::abi::hopper::{LINE_BYTES, Params, SLOT_BYTES};
 use crate::number::Half;
 use crate::ptx::memory::{self, Words, store_if};
 use crate::ptx::{float, mma, tma, warp, warpgroup};
@@ -17,12 +19,8 @@ pub struct Staging<'a> {
     first: u32,
     slots: u32,
     used: u32,
-}
-
-/// Where `byte` of `line` lies in a slot. The swizzle spreads the lines' 16-byte chunks over all banks.
-#[inline(always)]
-fn swizzled(line: u32, byte: u32) -> u32 {
-    line * 128 + (byte ^ (line % 8 * 16))
+    /// Whether the rows below a tile's last may be another group's.
+    grouped: bool,
 }
 
 /// Where a warp's lines belong in the output, and how much of them is to be stored.
@@ -36,9 +34,10 @@ struct Target {
 
 impl<'a> Staging<'a> {
     #[inline(always)]
-    pub fn new(p: &'a Params, warp: u32, slots: u32) -> Self {
+    pub fn new<T: Tile>(p: &'a Params, warp: u32) -> Self {
+        let slots = T::SHAPE.slots();
         let first = memory::dynamic_shared() + p.shared.staging + warp / 4 * slots * SLOT_BYTES;
-        Self { p, warp, first, slots, used: 0 }
+        Self { p, warp, first, slots, used: 0, grouped: T::SHAPE.grouped }
     }
 
     #[inline(always)]
@@ -110,32 +109,66 @@ impl<'a> Staging<'a> {
         }
     }
 
+    /// The same for 8 columns of 4-byte results.
+    #[inline(always)]
+    unsafe fn put_wide(&self, transposed: bool, slot: u32, lane: u32, col: u32, words: Words) {
+        let (row, own) = (lane / 4, lane % 4 * 2);
+        for half in 0..2 {
+            let pair = [words[2 * half as usize], words[2 * half as usize + 1]];
+            let place = |side: u32| {
+                let byte = self.warp % 2 * 64 + 4 * (row + 8 * half);
+                self.slot(slot) + swizzled(self.warp % 4 / 2 * 32 + own + side, byte) + col * LINE_BYTES
+            };
+            // SAFETY: these places in the slot are this warp's.
+            unsafe {
+                if transposed {
+                    memory::store_shared_word(place(0), pair[0]);
+                    memory::store_shared_word(place(1), pair[1]);
+                } else {
+                    let line = self.own_lines(slot) + 8 * half * LINE_BYTES;
+                    memory::store_shared_pair(line + swizzled(row, 4 * (col + own)), pair);
+                }
+            }
+        }
+    }
+
     /// The address that `lane` gives for the 16 columns from `col`, when lines are rows.
     #[inline(always)]
     fn square(&self, slot: u32, lane: u32, col: u32) -> u32 {
         self.own_lines(0) + swizzled(lane % 16, 2 * col + lane / 16 * 16) + slot % self.slots * SLOT_BYTES
     }
 
-    /// Stores whole parts, one to a slot, to an output that has a map. Part i belongs `at(i)`, and its 16 columns
-    /// numbered j are `words(i, j)`.
+    /// Stores whole parts, one to a slot, to an output that has a map and elements of `BYTES`. Part i belongs `at(i)`,
+    /// and quarter j of its columns is `words(i, j)`.
     ///
     /// # Safety
     /// The whole warp calls it. It does not mix with [`open`](Self::open).
     #[inline(always)]
-    pub unsafe fn send_whole(&self, parts: usize, at: impl Fn(usize) -> Rows, words: impl Fn(usize, usize) -> Words) {
+    pub unsafe fn send_whole<const BYTES: u32>(
+        &self,
+        parts: usize,
+        at: impl Fn(usize) -> Rows,
+        words: impl Fn(usize, usize) -> Words,
+    ) {
         let lane = warp::lane_here();
         // SAFETY: the TMA is done with the slots before they are written, and every write is fenced before the barrier.
         let send = |transposed: bool| unsafe {
             tma::wait_until_read::<0>();
             self.sync(transposed);
             for (part, square) in (0..4 * parts).map(|index| (index / 4, index % 4)) {
-                self.put(transposed, part as u32, lane, 16 * square as u32, words(part, square));
+                match BYTES {
+                    2 => self.put(transposed, part as u32, lane, 16 * square as u32, words(part, square)),
+                    _ => self.put_wide(transposed, part as u32, lane, 8 * square as u32, words(part, square)),
+                }
             }
             tma::fence_writes();
             self.sync(transposed);
-            if warp::elect() {
+            let target = |part: usize| self.target::<BYTES>(transposed, &at(part), LINE_BYTES / BYTES);
+            if self.grouped && !transposed && target(parts - 1).lines < 16 {
+                (0..parts).for_each(|part| self.send_some::<BYTES>(part as u32, &target(part)));
+            } else if warp::elect() {
                 for part in 0..parts {
-                    self.store_by_tma(part as u32, &self.target(transposed, &at(part), 64));
+                    self.store_by_tma(part as u32, &target(part));
                 }
             }
         };
@@ -153,6 +186,20 @@ impl<'a> Staging<'a> {
         if to.line < self.p.outlet.lines {
             // SAFETY: the caller has fenced the lines, and waits before it reuses them.
             unsafe { tma::store(&self.p.maps[Params::OUT], coordinates, self.own_lines(slot)) };
+        }
+    }
+
+    /// Stores the lines at the end of a group, which the TMA would overrun.
+    #[inline(always)]
+    unsafe fn send_some<const BYTES: u32>(&self, slot: u32, to: &Target) {
+        let lane = warp::lane_here();
+        let (mut line, byte) = (lane / 8, lane % 8 * 16);
+        while line < to.lines && byte < BYTES * to.length {
+            float::keep_rolled();
+            let address = self.p.outlet.matrix.at(to.batch, to.line + line, to.start) + u64::from(byte);
+            // SAFETY: the barrier ordered the slot's writes. An output with a map has whole, aligned runs of 16 bytes.
+            unsafe { store_if(true, address, 16, memory::load_shared(self.own_lines(slot) + swizzled(line, byte))) };
+            line += 4;
         }
     }
 
@@ -180,36 +227,37 @@ impl<'a> Staging<'a> {
 
     /// Where the slot belongs, given this warp's rows in it and the number of its columns that are filled.
     #[inline(always)]
-    fn target(&self, transposed: bool, at: &Rows, cols: u32) -> Target {
+    fn target<const BYTES: u32>(&self, transposed: bool, at: &Rows, cols: u32) -> Target {
         let (outlet, skipped) = (&self.p.outlet, self.warp % 4 * 16);
         let (line, start, lines, length) = match transposed {
+            true if BYTES == 4 => (at.col + skipped % 32, at.row - skipped % 32, 16, 32),
             true => (at.col + skipped, at.row - skipped, cols.saturating_sub(skipped), 64),
             false => (at.row, at.col, 16, cols),
         };
-        let (lines, length) =
-            (lines.min(outlet.lines.saturating_sub(line)), length.min(outlet.length.saturating_sub(start)));
+        let end = if self.grouped && !transposed { at.end } else { outlet.lines };
+        let (lines, length) = (lines.min(end.saturating_sub(line)), length.min(outlet.length.saturating_sub(start)));
         Target { batch: at.batch, line, start, lines, length }
     }
 
-    /// Stores the first `cols` columns of the open slot, a multiple of 16, to any output.
+    /// Stores the first `cols` columns of the open slot, a multiple of 16, to any 16-bit output.
     ///
     /// # Safety
     /// The whole warp calls it.
     #[inline(always)]
     pub unsafe fn send(&self, at: &Rows, cols: u32) {
-        let to = self.target(self.is_transposed(), at, cols);
+        let to = self.target::<2>(self.is_transposed(), at, cols);
         tma::fence_writes();
         // SAFETY: the barrier follows every write to the lines, and each way has the alignment that it needs.
         unsafe {
             self.sync(self.is_transposed());
             match self.p.outlet.run {
                 // The TMA stores whole lines, up to the output's edge.
-                8 if cols == 64 || self.is_transposed() => {
+                16 if (cols == 64 && (!self.grouped || to.lines == 16)) || self.is_transposed() => {
                     if to.lines > 0 && warp::elect() {
                         self.store_by_tma(self.used, &to);
                     }
                 }
-                1 => self.send_by_lanes::<2>(&to),
+                2 => self.send_by_lanes::<2>(&to),
                 _ => self.send_by_lanes::<4>(&to),
             }
         }

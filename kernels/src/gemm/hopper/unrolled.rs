@@ -6,10 +6,12 @@
 use super::Tile;
 use super::output::{Rows, takes};
 use super::staging::Staging;
+use super::vectors::{self, Vectors};
+use crate::abi::DType;
 use crate::abi::gemm::{Activation, Epilogue};
-use crate::abi::hopper::{Params, Route};
+use crate::abi::hopper::{LINE_BYTES, Params, Route};
 use crate::gemm::activation::Logistic;
-use crate::number::{Number, Real};
+use crate::number::{F16, Number, Real};
 use crate::ptx::memory::{self, Words};
 use crate::ptx::{float, warp};
 
@@ -18,7 +20,8 @@ use crate::ptx::{float, warp};
 pub struct Held {
     /// Lane l has the bias of columns 2l and 2l + 1 of each 64.
     bias: [u32; 4],
-    /// Parts of 16×64. First they hold the last tile's results, then this tile's residual, or else its old output.
+    /// A warp's rows of four parts. First they hold the last tile's results; then this tile's residual, or else its old
+    /// output, or its [`Vectors`].
     parts: [[Words; 4]; 4],
     /// Whether those results have yet to be stored.
     pub owes: bool,
@@ -34,13 +37,20 @@ fn matrix_term<T: Tile>(e: &Epilogue) -> Option<usize> {
 /// The block and first column of part `index`. A row's last part ends where the tile does, and so may overlap the one
 /// before: the TMA stores whole boxes.
 #[inline(always)]
-fn place<T: Tile>(index: usize) -> (u32, u32) {
-    let across = T::SHAPE.cols().div_ceil(64);
-    (index as u32 / across, (index as u32 % across * 64).min(T::SHAPE.cols().saturating_sub(64)))
+fn place<T: Tile, const BYTES: u32>(index: usize) -> (u32, u32) {
+    let (cols, width) = (T::SHAPE.cols(), LINE_BYTES / BYTES);
+    let across = cols.div_ceil(width);
+    (index as u32 / across, (index as u32 % across * width).min(cols.saturating_sub(width)))
+}
+
+/// Whether the results have four bytes, not two.
+#[inline(always)]
+fn is_wide<T: Tile>(p: &Params) -> bool {
+    if T::SHAPE.is_8_bit() { p.outlet.matrix.col_stride == 4 } else { !T::SHAPE.is_16_bit() }
 }
 
 impl Held {
-    /// Starts to fetch the terms.
+    /// Starts to fetch the terms of a 16-bit product.
     ///
     /// # Safety
     /// As for the kernel, on the unrolled route, with nothing owed.
@@ -62,7 +72,7 @@ impl Held {
             for (block, step) in (0..4 * T::SHAPE.row_blocks()).map(|index| (index / 4, index % 4)) {
                 let down = 64 * block + 4 * step;
                 let line = float::opaque_address(first.wrapping_add_signed(pitch.wrapping_mul(down.into())));
-                let cols = float::opaque(if row + down < gemm.m { cols.saturating_sub(col) } else { 0 });
+                let cols = float::opaque(if row + down < rows.end::<T>(p) { cols.saturating_sub(col) } else { 0 });
                 for part in 0..across {
                     // SAFETY: a run of 8 that starts inside the matrix ends inside, and is aligned.
                     let words = unsafe { memory::load_if(64 * part < cols, line + 128 * u64::from(part), 16) };
@@ -72,26 +82,97 @@ impl Held {
         }
     }
 
+    /// Starts to fetch the vectors of any other product: into registers if there are some to spare, or else into L1.
+    ///
+    /// # Safety
+    /// As for the kernel, on the fused route, with nothing owed.
+    #[inline(always)]
+    pub unsafe fn fetch_vectors<T: Tile>(&mut self, p: &Params, rows: &Rows) {
+        if T::SHAPE.has_spare_registers() {
+            // SAFETY: the caller's promise.
+            let vectors = unsafe { vectors::fetch::<T, false>(p, rows) };
+            for i in 0..size_of::<Vectors>() / 4 {
+                self.parts[i / 16][i / 4 % 4][i % 4] = vectors[i / 8][i % 8];
+            }
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { vectors::fetch::<T, true>(p, rows) };
+        }
+    }
+
+    /// Those vectors.
+    #[inline(always)]
+    unsafe fn vectors<T: Tile>(&self, p: &Params, rows: &Rows) -> Vectors {
+        if !T::SHAPE.has_spare_registers() {
+            // SAFETY: the caller's promise.
+            return unsafe { vectors::fetch::<T, false>(p, rows) };
+        }
+        let mut vectors = Vectors::default();
+        for i in 0..size_of::<Vectors>() / 4 {
+            vectors[i / 8][i % 8] = self.parts[i / 16][i / 4 % 4][i % 4];
+        }
+        vectors
+    }
+
     /// Stores what is owed of the tile at `rows`.
     ///
     /// # Safety
     /// As for the kernel. The whole warp calls it.
     #[inline(always)]
-    pub unsafe fn settle<T: Tile>(&mut self, rows: &Rows, staging: &Staging) {
-        if T::SHAPE.defers() && core::mem::take(&mut self.owes) {
+    pub unsafe fn settle<T: Tile>(&mut self, p: &Params, rows: &Rows, staging: &Staging) {
+        if core::mem::take(&mut self.owes) {
             // SAFETY: the caller's promise.
-            unsafe { send::<T>(rows, 2, staging, |part, square| self.parts[part - 2][square]) };
+            unsafe { if is_wide::<T>(p) { self.pay::<T, 4>(rows, staging) } else { self.pay::<T, 2>(rows, staging) } }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn pay<T: Tile, const BYTES: u32>(&self, rows: &Rows, staging: &Staging) {
+        let (parts, deferred) = (T::SHAPE.parts(BYTES) as usize, T::SHAPE.deferred_parts(BYTES) as usize);
+        let owed = |part: usize, square: usize| self.parts[part + deferred - parts][square];
+        for round in 0..deferred.div_ceil(2) {
+            // SAFETY: the caller's promise.
+            unsafe { send::<T, BYTES>(rows, parts - deferred + 2 * round, staging, owed) };
+        }
+    }
+
+    /// Rounds results to `U`, stores the first parts, and keeps the others.
+    #[inline(always)]
+    unsafe fn store<T: Tile, U: Number<Sum = f32>, const BYTES: u32, const SUMS: usize>(
+        &mut self,
+        rows: &Rows,
+        sums: &[[f32; SUMS]],
+        staging: &Staging,
+    ) {
+        let rounded = |part: usize, square: usize| {
+            let ((block, col), count) = (place::<T, BYTES>(part), 16 / BYTES as usize);
+            U::pack(&sums[block as usize][col as usize / 2 + count * square..][..count])
+        };
+        let parts = T::SHAPE.parts(BYTES) as usize;
+        let now = parts - T::SHAPE.deferred_parts(BYTES) as usize;
+        for round in 0..now.div_ceil(2) {
+            // SAFETY: the caller's promise.
+            unsafe { send::<T, BYTES>(rows, 2 * round, staging, rounded) };
+        }
+        for index in 4 * now..4 * parts {
+            self.parts[index / 4 - now][index % 4] = rounded(index / 4, index % 4);
+        }
+        self.owes = now < parts;
     }
 }
 
 /// Stores the round of parts that starts with part `first`, given the `words` of each part's four squares.
 #[inline(always)]
-unsafe fn send<T: Tile>(rows: &Rows, first: usize, staging: &Staging, words: impl Fn(usize, usize) -> Words) {
-    let count = (T::SHAPE.parts() as usize - first).min(2);
-    let at = |index: usize| rows.at(place::<T>(first + index).0, place::<T>(first + index).1);
+unsafe fn send<T: Tile, const BYTES: u32>(
+    rows: &Rows,
+    first: usize,
+    staging: &Staging,
+    words: impl Fn(usize, usize) -> Words,
+) {
+    let count = (T::SHAPE.parts(BYTES) as usize - first).min(2);
+    let at = |index: usize| rows.at(place::<T, BYTES>(first + index).0, place::<T, BYTES>(first + index).1);
     // SAFETY: the caller's promise.
-    unsafe { staging.send_whole(count, at, |part, square| words(first + part, square)) };
+    unsafe { staging.send_whole::<BYTES>(count, at, |part, square| words(first + part, square)) };
 }
 
 /// Finishes this warp's sums, and stores them or leaves some owed.
@@ -106,39 +187,44 @@ pub unsafe fn store<T: Tile, const BLOCKS: usize, const SUMS: usize>(
     held: &mut Held,
     staging: &Staging,
 ) {
-    if takes(p, Route::Fused) {
-        // SAFETY: the caller's promise.
-        unsafe { finish::<T, BLOCKS, SUMS>(&p.gemm.epilogue, sums, held, staging) };
+    // SAFETY: the caller's promise.
+    unsafe {
+        if takes(p, Route::Fused) {
+            finish::<T, BLOCKS, SUMS>(p, rows, sums, held, staging);
+        }
+        if const { T::SHAPE.is_16_bit() } {
+            held.store::<T, T::Half, 2, SUMS>(rows, sums, staging)
+        } else if const { !T::SHAPE.is_8_bit() } || is_wide::<T>(p) {
+            held.store::<T, f32, 4, SUMS>(rows, sums, staging)
+        } else if p.gemm.epilogue.out().dtype == DType::F16 {
+            held.store::<T, F16, 2, SUMS>(rows, sums, staging)
+        } else {
+            held.store::<T, T::Half, 2, SUMS>(rows, sums, staging)
+        }
     }
-    let rounded = |part: usize, square: usize| {
-        let (block, col) = place::<T>(part);
-        T::Element::pack(&sums[block as usize][col as usize / 2 + 8 * square..][..8])
-    };
-    let (parts, now) = (T::SHAPE.parts() as usize, if T::SHAPE.defers() { 2 } else { T::SHAPE.parts() as usize });
-    for round in 0..now.div_ceil(2) {
-        // SAFETY: the caller's promise.
-        unsafe { send::<T>(rows, 2 * round, staging, rounded) };
-    }
-    for index in 4 * now..4 * parts {
-        held.parts[index / 4 - now][index % 4] = rounded(index / 4, index % 4);
-    }
-    held.owes = T::SHAPE.defers();
 }
 
 /// Scales, adds the bias, activates and adds the matrix.
 #[inline(always)]
 unsafe fn finish<T: Tile, const BLOCKS: usize, const SUMS: usize>(
-    e: &Epilogue,
+    p: &Params,
+    rows: &Rows,
     sums: &mut [[f32; SUMS]; BLOCKS],
     held: &Held,
     staging: &Staging,
 ) {
-    let pair = warp::lane_here() % 4;
-    for first in (0..SUMS / 4).map(|index| 4 * index) {
-        let word = warp::from_lane(held.bias[first / 32], first as u32 % 32 + pair);
-        for (block, i) in (0..4 * BLOCKS).map(|index| (index / 4, first + index % 4)) {
-            sums[block][i] = sums[block][i].fma(e.alpha.single, T::Element::unpack([word, 0, 0, 0], i % 2).widen());
+    let e = &p.gemm.epilogue;
+    if const { T::SHAPE.is_16_bit() } {
+        let pair = warp::lane_here() % 4;
+        for first in (0..SUMS / 4).map(|index| 4 * index) {
+            let word = warp::from_lane(held.bias[first / 32], first as u32 % 32 + pair);
+            for (block, i) in (0..4 * BLOCKS).map(|index| (index / 4, first + index % 4)) {
+                sums[block][i] = sums[block][i].fma(e.alpha.single, T::Half::unpack([word, 0, 0, 0], i % 2).widen());
+            }
         }
+    } else {
+        // SAFETY: the caller's promise.
+        vectors::apply::<T, SUMS>(e, &unsafe { held.vectors::<T>(p, rows) }, sums);
     }
 
     let all = sums.as_flattened_mut();
@@ -160,7 +246,7 @@ unsafe fn finish<T: Tile, const BLOCKS: usize, const SUMS: usize>(
             let fragments = unsafe { staging.scatter(&held.parts[block * across + part]) };
             for i in 0..(SUMS - 32 * part).min(32) {
                 let sum = &mut sums[block][32 * part + i];
-                *sum = T::Element::unpack(fragments[i / 8], i % 8).widen().fma(scale, *sum);
+                *sum = T::Half::unpack(fragments[i / 8], i % 8).widen().fma(scale, *sum);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 mod wgmma;
 
-pub use wgmma::{Accumulators, Descriptor, Operands};
+pub use wgmma::{Accumulators, Descriptor, Fp8, Int8, Operands, Tf32};
 
 use super::memory::Words;
 use core::arch::asm;

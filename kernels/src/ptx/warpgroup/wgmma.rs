@@ -1,6 +1,6 @@
 //! `wgmma`: 64 rows by N columns by 32 bytes of k, on the tensor cores, while the warpgroup carries on.
 
-use crate::abi::DType;
+use crate::abi::gemm::Format;
 use crate::number::Half;
 use crate::ptx::memory::Words;
 use core::arch::asm;
@@ -50,18 +50,41 @@ impl Descriptor {
     }
 }
 
-/// The types that an instruction multiplies.
+/// The types that an instruction multiplies: a [`Half`], or one of those below.
 pub trait Operands {
-    /// Of a, which also settles how deep the instruction is. f32 is read as tf32.
-    const DTYPE: DType;
+    const FORMAT: Format;
+    /// For fp8, the bits in the exponents of a and of b.
+    const EXPONENTS: [u32; 2] = [0; 2];
 }
 
+/// f32, whose low 13 bits are ignored.
+pub struct Tf32;
+/// With `A` and `B` bits in the exponents: 4 or 5.
+pub struct Fp8<const A: u32, const B: u32>;
+/// Its sums are i32, held as the bits of f32.
+pub struct Int8;
+
 impl<T: Half> Operands for T {
-    const DTYPE: DType = T::DTYPE;
+    const FORMAT: Format = Format::of(T::DTYPE).unwrap();
+}
+
+impl Operands for Tf32 {
+    const FORMAT: Format = Format::Tf32;
+}
+
+impl<const A: u32, const B: u32> Operands for Fp8<A, B> {
+    const FORMAT: Format = Format::Fp8;
+    const EXPONENTS: [u32; 2] = [A, B];
+}
+
+impl Operands for Int8 {
+    const FORMAT: Format = Format::Int8;
 }
 
 /// A thread's share of a 64×N product: N/2 sums, laid out as `epilogue::Fragments` says, with 16 rows to a warp.
-pub trait Accumulators {
+pub trait Accumulators: Copy {
+    const ZERO: Self;
+
     /// Starts one `wgmma`: adds `a·b` to the sums, or replaces them unless `accumulate`. `TA` and `TB` say which operands
     /// are transposed.
     ///
@@ -100,9 +123,9 @@ pub trait Accumulators {
     }
 }
 
-/// One instruction, given the text before its sums and after them.
+/// One instruction, given its types and the text that follows its sums.
 macro_rules! wgmma {
-    ($n:literal, $sums:literal, $d:ident, $accumulate:ident, $types:literal, $rest:literal, $($operands:tt)*) => {
+    ($n:literal, $sums:literal, $d:ident, $accumulate:ident, $types:literal, $rest:expr, $($operands:tt)*) => {
         seq!(I in 1..$sums {
             asm!(
                 "{{ .reg .pred keep; setp.ne.b32 keep, {keep}, 0;",
@@ -114,42 +137,70 @@ macro_rules! wgmma {
     };
 }
 
+/// The instruction for `$T`, if it is one of the `$formats`. `$ab` is the text of a and b, and `$flags` that of the
+/// transposes, each with its operands.
+macro_rules! by_format {
+    ($T:ident in [$($format:ident)*], $common:tt, $ab:tt, $flags:tt) => {
+        $(if const { matches!($T::FORMAT, Format::$format) } {
+            by_format!($format $T, $common, $ab, $flags)
+        } else)* {
+            unreachable!("the format is not built in this width")
+        }
+    };
+    (F16 $T:ident, [$($common:tt)*], [$ab:literal $($in:tt)*], [$flags:literal $($on:tt)*]) => {
+        wgmma!($($common)*, "k16.f32.f16.f16", concat!($ab, ", keep, 1, 1, ", $flags), $($in)* $($on)*)
+    };
+    (Bf16 $T:ident, [$($common:tt)*], [$ab:literal $($in:tt)*], [$flags:literal $($on:tt)*]) => {
+        wgmma!($($common)*, "k16.f32.bf16.bf16", concat!($ab, ", keep, 1, 1, ", $flags), $($in)* $($on)*)
+    };
+    (Tf32 $T:ident, [$($common:tt)*], [$ab:literal $($in:tt)*], $flags:tt) => {
+        wgmma!($($common)*, "k8.f32.tf32.tf32", concat!($ab, ", keep, 1, 1"), $($in)*)
+    };
+    (Int8 $T:ident, [$($common:tt)*], [$ab:literal $($in:tt)*], $flags:tt) => {
+        wgmma!($($common)*, "k32.s32.s8.s8", concat!($ab, ", keep"), $($in)*)
+    };
+    (Fp8 $T:ident, [$($common:tt)*], [$ab:literal $($in:tt)*], $flags:tt) => {
+        wgmma!(
+            $($common)*, "k32.f32.e{ae}m{am}.e{be}m{bm}", concat!($ab, ", keep, 1, 1"), $($in)*
+            ae = const $T::EXPONENTS[0], am = const 7 - $T::EXPONENTS[0],
+            be = const $T::EXPONENTS[1], bm = const 7 - $T::EXPONENTS[1],
+        )
+    };
+}
+
 macro_rules! widths {
-    ($($n:literal: $sums:literal),*) => {$(
+    ($formats:tt: $($n:literal: $sums:literal),*) => {$(
         impl Accumulators for [f32; $sums] {
+            const ZERO: Self = [0.0; $sums];
+
             #[inline(always)]
             unsafe fn step<T: Operands, const TA: bool, const TB: bool>(&mut self, a: Descriptor, b: Descriptor, accumulate: bool) {
                 let (d, a, b) = (self, a.bits(), b.bits());
-                macro_rules! half {
-                    ($types:literal) => {
-                        wgmma!(
-                            $n, $sums, d, accumulate, $types, "{a}, {b}, keep, 1, 1, {ta}, {tb}",
-                            a = in(reg64) a, b = in(reg64) b, ta = const TA as u32, tb = const TB as u32
-                        )
-                    };
-                }
                 // SAFETY: the caller's promise.
-                unsafe { if const { matches!(T::DTYPE, DType::F16) } { half!("k16.f32.f16.f16") } else { half!("k16.f32.bf16.bf16") } }
+                unsafe {
+                    by_format!(
+                        T in $formats, [$n, $sums, d, accumulate], ["{a}, {b}" a = in(reg64) a, b = in(reg64) b,],
+                        ["{ta}, {tb}" ta = const TA as u32, tb = const TB as u32]
+                    )
+                }
             }
 
             #[inline(always)]
-            unsafe fn step_from_registers<T: Operands, const TB: bool>(&mut self, a: Words, b: Descriptor, accumulate: bool) {
+            unsafe fn step_from_registers<T: Operands, const TB: bool>(&mut self, [w, x, y, z]: Words, b: Descriptor, accumulate: bool) {
                 let (d, b) = (self, b.bits());
-                macro_rules! half {
-                    ($types:literal) => {
-                        wgmma!(
-                            $n, $sums, d, accumulate, $types, "{{{a0}, {a1}, {a2}, {a3}}}, {b}, keep, 1, 1, {tb}",
-                            a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
-                            b = in(reg64) b, tb = const TB as u32
-                        )
-                    };
-                }
                 // SAFETY: the caller's promise.
-                unsafe { if const { matches!(T::DTYPE, DType::F16) } { half!("k16.f32.f16.f16") } else { half!("k16.f32.bf16.bf16") } }
+                unsafe {
+                    by_format!(
+                        T in $formats, [$n, $sums, d, accumulate],
+                        ["{{{w}, {x}, {y}, {z}}}, {b}" w = in(reg32) w, x = in(reg32) x, y = in(reg32) y, z = in(reg32) z, b = in(reg64) b,],
+                        ["{tb}" tb = const TB as u32]
+                    )
+                }
             }
         }
     )*};
 }
 
-widths!(8: 4, 16: 8, 32: 16, 48: 24, 64: 32, 80: 40, 96: 48, 112: 56, 128: 64);
-widths!(144: 72, 160: 80, 176: 88, 192: 96, 208: 104, 224: 112, 240: 120, 256: 128);
+// Each instruction takes time to compile, so few widths have every format.
+widths!([F16 Bf16 Tf32 Fp8 Int8]: 16: 8, 32: 16, 64: 32, 128: 64, 192: 96, 256: 128);
+widths!([F16 Bf16]: 8: 4, 48: 24, 80: 40, 96: 48, 112: 56, 144: 72, 160: 80, 176: 88, 208: 104, 224: 112, 240: 120);

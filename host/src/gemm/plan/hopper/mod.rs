@@ -11,10 +11,11 @@ use super::choice::{Choice, tiles};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::Arch;
-use ferrogemm_kernels::abi::hopper::{BLOCK_K, Team, VARIANTS, Variant};
+use ferrogemm_kernels::abi::gemm::Format;
+use ferrogemm_kernels::abi::hopper::{Shape, Team, VARIANTS, Variant};
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
-    if !limits.runs(Arch::Sm90a) || problem.dtype.bytes() != 2 || problem.k == 0 || problem.groups.is_some() {
+    if !limits.runs(Arch::Sm90a) || problem.k == 0 {
         return;
     }
     let (a, b) = (Lines::of_a(problem), Lines::of_b(problem, problem.b));
@@ -26,12 +27,32 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
     if !a.can_be_mapped() || !b.can_be_mapped() || !problem.gate.is_none_or(|gate| like_b(Lines::of_b(problem, gate))) {
         return;
     }
-    let suits = |variant: &&Variant| variant.dtype == problem.dtype && variant.shape.gated == problem.gate.is_some();
-    for variant in VARIANTS.iter().filter(suits) {
+    for variant in VARIANTS.iter().filter(|variant| suits(problem, [a, b], variant.shape)) {
         for shares in [[false, false], [true, false], [false, true], [true, true]] {
             with_tile(problem, limits, variant, shares, offer);
         }
     }
+}
+
+/// Whether a kernel can do the problem.
+fn suits(problem: &Problem, operands: [Lines; 2], shape: Shape) -> bool {
+    let groups = match problem.groups {
+        // A group starts at any row, and a box only at a multiple of 16 bytes.
+        Some(_) => shape.grouped && !operands[0].transposed,
+        None => !(shape.grouped && shape.is_16_bit()),
+    };
+    let must_promote = problem.format == Format::Fp8 && (problem.promotes || problem.scales_along_k());
+    shape.format == problem.format
+        && shape.gated == problem.gate.is_some()
+        && groups
+        && (0..2).all(|which| shape.can_transpose(which) || !operands[which].transposed)
+        && (shape.promotion.is_some() || !must_promote)
+        && (shape.can_scale_columns() || !scales_by_column(problem))
+}
+
+/// Whether the main loop needs a scale for each column.
+pub(crate) fn scales_by_column(problem: &Problem) -> bool {
+    problem.scales_along_k() && problem.scales[1].is_some_and(|scale| scale.shift == 0 && scale.matrix.row_stride != 0)
 }
 
 /// Offers the ways to split k for one kernel and way of sharing.
@@ -42,9 +63,9 @@ fn with_tile(
     shares: [bool; 2],
     offer: &mut dyn FnMut(Choice),
 ) {
-    let (shape, k_blocks) = (variant.shape, problem.k.div_ceil(BLOCK_K));
+    let (shape, k_blocks) = (variant.shape, problem.k.div_ceil(variant.shape.depth()));
     let [across, down] = shares.map(|shared| 1 + u32::from(shared));
-    let (tile, cluster) = ([down * shape.rows, across * shape.cols(), BLOCK_K], across * down);
+    let (tile, cluster) = ([down * shape.rows, across * shape.cols(), shape.depth()], across * down);
     // Half of a shared tile of b must be whole groups of 8 lines.
     if (shares[0] && problem.n <= shape.cols()) || (shares[1] && (problem.m <= shape.rows || shape.cols() < 16)) {
         return;
@@ -68,14 +89,21 @@ fn with_tile(
     if workers == 0 {
         return;
     }
-    // No more blocks than finish in the same number of waves.
-    let persistent = |workers: u32| Choice { grid: tiles.div_ceil(tiles.div_ceil(workers)) * cluster, ..whole };
+    // No more blocks than finish in the same number of waves, if that is known.
+    let persistent = |workers: u32| {
+        let needed =
+            if problem.groups.is_some() { tiles.min(workers) } else { tiles.div_ceil(tiles.div_ceil(workers)) };
+        Choice { grid: needed * cluster, ..whole }
+    };
     finish(persistent(workers), cluster);
     if cluster > 1 {
         return;
     }
     if tiles > workers {
         finish(persistent(2 * workers), 1);
+    }
+    if problem.groups.is_some() {
+        return;
     }
 
     // Fewer tiles than SMs: a cluster for each, whose pieces meet in shared memory.

@@ -5,12 +5,11 @@
 //! thousands of plans, as `gemm-demo bench --variants` prints them. Where no unit is named it is clocks.
 
 use super::{Lines, Setup};
-use crate::gemm::plan::choice::tiles;
 use crate::gemm::plan::{Choice, barely_fits_l2};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
-use ferrogemm_kernels::abi::gemm::Activation;
-use ferrogemm_kernels::abi::hopper::{BLOCK_K, Route, Team};
+use ferrogemm_kernels::abi::gemm::{Activation, Format};
+use ferrogemm_kernels::abi::hopper::{Route, Shape, Team};
 
 /// The share of its peak clock that a busy GPU keeps.
 const CLOCK_SHARE: f64 = 0.889;
@@ -39,8 +38,28 @@ fn one_if(condition: bool) -> f64 {
 
 /// 0 for lines that start on multiples of 128 bytes, 1 for 32 and 2 for less. Tiles start `side` rows or columns apart.
 fn misalignment(lines: &Lines, side: Option<u32>) -> usize {
-    let starts = lines.pitch | side.filter(|&side| lines.length > side).map_or(0, |side| 2 * i64::from(side));
+    let starts = lines.pitch | side.filter(|&side| lines.length > side).map_or(0, |side| i64::from(lines.bytes * side));
     usize::from(starts % 128 != 0) + usize::from(starts % 32 != 0)
+}
+
+/// The groups that are likely to have rows.
+fn busy_groups(problem: &Problem) -> f64 {
+    let groups = f64::from(problem.batches[0]);
+    groups * (1.0 - (-f64::from(problem.m) / groups).exp())
+}
+
+/// The rows of tiles in one output. A group's last is half full, on average, unless it is also its first.
+fn tile_rows(problem: &Problem, height: u32) -> f64 {
+    if problem.groups.is_none() {
+        return problem.m.div_ceil(height).into();
+    }
+    let (groups, full) = (busy_groups(problem), f64::from(problem.m) / f64::from(height));
+    full + groups * (0.5 + 0.5 * (-2.0 * full / groups).exp())
+}
+
+/// The tensor cores' time for a k-block, against that for f16.
+fn effort(shape: Shape) -> f64 {
+    if shape.format == Format::Pairs { 1.5 } else { 1.0 }
 }
 
 /// What the busiest block loads of one operand for each k-block.
@@ -60,8 +79,8 @@ impl Load {
     fn new(lines: &Lines, side: u32, shared: bool, trims: bool) -> Self {
         let (real, all) = match lines.transposed {
             true => {
-                let (boxes, depth) = (side.min(lines.length).div_ceil(64), lines.count.min(BLOCK_K));
-                (boxes * depth, BLOCK_K * if trims { boxes } else { side.div_ceil(64) })
+                let (boxes, depth) = (lines.boxes(side.min(lines.length)), lines.box_length());
+                (boxes * lines.count.min(depth), depth * if trims { boxes } else { lines.boxes(side) })
             }
             false => (side.min(lines.count), if trims { side.min(lines.count) } else { side }),
         };
@@ -73,8 +92,8 @@ impl Load {
             boxes: lines.boxes(side).into(),
             misalignment,
             issuing,
-            thin: lines.transposed && side <= 64,
-            short: lines.transposed && lines.length < 64,
+            thin: lines.transposed && side <= lines.box_length(),
+            short: lines.transposed && lines.length < lines.box_length(),
         }
     }
 }
@@ -98,19 +117,18 @@ struct Model<'a> {
 
 pub(super) fn seconds(problem: &Problem, limits: &Limits, choice: &Choice, setup: &Setup) -> f64 {
     let (shape, fill) = (setup.shape, f64::from(choice.grid) / f64::from(limits.multiprocessors));
-    let (m, n, k) = (f64::from(problem.m), f64::from(problem.n), f64::from(problem.k));
-    let bytes = [
-        2.0 * m * k * problem.copies_of(&problem.a) as f64,
-        2.0 * n * k * problem.copies_of(&problem.b) as f64 * (1.0 + one_if(shape.gated)),
-        m * n * problem.batch() as f64 * problem.out.dtype.bytes() as f64,
-    ];
+    let mut bytes = problem.bytes();
+    if problem.groups.is_some() {
+        bytes[1] *= busy_groups(problem) / f64::from(problem.batches[0]);
+    }
     let loads = [
         Load::new(&Lines::of_a(problem), shape.rows, setup.shares[0], setup.trims[0]),
         Load::new(&Lines::of_b(problem, problem.b), shape.width, setup.shares[1], setup.trims[1]),
     ];
     let sharers = if setup.joins_in_cluster() { 1.0 } else { setup.cluster.into() };
     let missed = ((bytes.iter().sum::<f64>() / limits.l2_bytes as f64 - 0.43) / (1.0 - 0.43)).clamp(0.0, 1.0);
-    let tiles = tiles(problem, choice.tile) as f64;
+    let tiles =
+        tile_rows(problem, choice.tile[0]) * f64::from(problem.n.div_ceil(choice.tile[1])) * problem.outputs() as f64;
     let model = Model { problem, limits, choice, setup, loads, fill, sharers, tiles, bytes, missed };
 
     let second = CLOCK_SHARE * limits.clock_hz;
@@ -133,15 +151,14 @@ impl Model<'_> {
     /// Its main loops with the epilogues between them, and what comes before and after those.
     fn busiest_sm(&self) -> (f64, f64) {
         let Self { choice, setup, loads: [a, b], fill, .. } = self;
-        let (shape, k_blocks) = (setup.shape, f64::from(self.problem.k.div_ceil(BLOCK_K)));
+        let (shape, k_blocks) = (setup.shape, f64::from(self.problem.k.div_ceil(setup.shape.depth())));
         let waves = ((self.tiles - f64::from(choice.cut)) * self.sharers / f64::from(choice.grid)).ceil();
         let (cuts, stages) = (one_if(choice.cut > 0), f64::from(setup.shared.stages.get()));
         let all_blocks = waves * k_blocks + cuts * (k_blocks / f64::from(choice.pieces)).ceil();
 
         // Where two blocks fit, some SMs get two even though others have none.
         let crowd = fill.ceil().max(1.0 + 0.368 * one_if(setup.blocks_per_sm > 1) * fill * fill);
-        let math =
-            (f64::from(shape.rows * shape.width) / 32.0 + 34.6) * crowd * if self.sharers > 2.0 { 1.03 } else { 1.0 };
+        let math = self.k_block_math() * crowd * if self.sharers > 2.0 { 1.03 } else { 1.0 };
         // SMs come in twos that share a path to L2, so lines land more slowly once over half of them are busy.
         let landing = (a.lines + b.lines) * LANDING * (1.0 + 0.111 * ((fill - 0.5) * 7.6).clamp(0.0, 1.0));
         let producers = f64::from(setup.producers);
@@ -166,14 +183,36 @@ impl Model<'_> {
         )
     }
 
+    /// What the consumers take for a k-block.
+    fn k_block_math(&self) -> f64 {
+        let shape = self.setup.shape;
+        let tensor = f64::from(shape.rows * shape.width) / 32.0 * effort(shape) * self.working_share();
+        // A consumer that promotes leaves the tensor cores to the other, if there is one.
+        let alone = tensor / f64::from(shape.consumers()) + 180.0 + 2.0 * f64::from(shape.sums());
+        if shape.promotion.is_some() { blend([tensor + 34.6, alone]) } else { tensor + 34.6 }
+    }
+
+    /// The share of the tiles' rows that are multiplied: a consumer with none of a group's sits the tile out.
+    fn working_share(&self) -> f64 {
+        match self.problem.groups.is_some() && self.setup.shape.team == Team::Together {
+            true => tile_rows(self.problem, 64) * 64.0 / (self.tiles_across()[0] * f64::from(self.choice.tile[0])),
+            false => 1.0,
+        }
+    }
+
+    /// The bytes of a row of a.
+    fn line_bytes(&self) -> f64 {
+        f64::from(self.problem.k) * f64::from(self.problem.format.bytes())
+    }
+
     fn epilogue(&self) -> f64 {
         let Self { problem, setup, .. } = self;
         let (bias, matrix) =
             (one_if(problem.bias.is_some()), one_if(problem.reads_out() || problem.residual.is_some()));
         let smooth = one_if(!matches!(problem.activation, Activation::Identity | Activation::Relu));
         let storing = match setup.outlet {
-            Some(8) => 0.0,
-            Some(2) => 10.0,
+            Some(16) => 0.0,
+            Some(4) => 10.0,
             Some(_) => 11.2,
             None if problem.out.run(problem.n) > 1 => 10.3,
             None => 24.1,
@@ -183,6 +222,9 @@ impl Model<'_> {
             Route::General => (688.0, 56.9 + storing + 10.7 * bias + 54.1 * matrix, 0.584),
             _ => (534.0, 27.1 + 5.36 * bias + 13.3 * matrix, 0.441),
         };
+        let each = each
+            + 8.0 * one_if(problem.scales_results())
+            + 27.1 * one_if(setup.outlet.is_some() && problem.out.dtype.bytes() == 4);
         let sums = f64::from(setup.shape.sums() * setup.shape.cols() / setup.shape.width);
         fixed + sums * (each + 30.1 * smooth) * if setup.shape.team == Team::Together { 1.0 } else { alone }
     }
@@ -199,23 +241,25 @@ impl Model<'_> {
 
     /// The tiles of the schedule down and across one matrix.
     fn tiles_across(&self) -> [f64; 2] {
-        [self.problem.m.div_ceil(self.choice.tile[0]), self.problem.n.div_ceil(self.choice.tile[1])].map(f64::from)
+        [tile_rows(self.problem, self.choice.tile[0]), self.problem.n.div_ceil(self.choice.tile[1]).into()]
     }
 
     /// The bytes of a and of b that all the blocks ask for.
     fn requested(&self) -> [f64; 2] {
-        let (Problem { m, n, k, .. }, [down, across]) = (*self.problem, self.tiles_across());
-        let line = 2.0 * f64::from(k) * self.problem.batch() as f64;
+        let (Problem { m, n, .. }, [down, across]) = (*self.problem, self.tiles_across());
+        let line = self.line_bytes() * self.problem.outputs() as f64;
         [line * f64::from(m) * across, line * f64::from(n) * down * (1.0 + one_if(self.setup.shape.gated))]
     }
 
     /// At the power limit the clock falls until the work's energy is paid for, so idle SMs cost little and traffic
     /// costs more. A short kernel ends before that has its full effect.
     fn power(&self) -> f64 {
-        let (Problem { m, n, k, .. }, shape) = (*self.problem, self.setup.shape);
-        let real = f64::from(m) * f64::from(n) * self.problem.batch() as f64 * (1.0 + one_if(shape.gated));
-        let padded = self.tiles * self.sharers * f64::from(shape.rows * shape.width);
-        let math = (real + 0.766 * (padded - real)) * f64::from(k) / 2048.0 * (1.11 + 10.0 / f64::from(shape.width));
+        let (Problem { m, n, .. }, shape) = (*self.problem, self.setup.shape);
+        let real = f64::from(m) * f64::from(n) * self.problem.outputs() as f64 * (1.0 + one_if(shape.gated));
+        let padded = self.tiles * self.sharers * f64::from(shape.rows * shape.width) * self.working_share();
+        let math = (real + 0.766 * (padded - real)) * self.line_bytes() / 4096.0
+            * effort(shape)
+            * (1.11 + 10.0 / f64::from(shape.width));
         let clocks = (math + 0.0026 * self.requested().iter().sum::<f64>()) / f64::from(self.limits.multiprocessors);
         clocks * (1.0 - 12_000.0 / (clocks + 70_000.0))
     }
@@ -226,8 +270,9 @@ impl Model<'_> {
         let ([down, across], pieces) =
             (self.tiles_across(), if f64::from(choice.cut) == self.tiles { choice.pieces } else { 1 });
         let live = (f64::from(choice.grid / pieces) / self.sharers).min(down * across);
+        let down = if problem.groups.is_some() { down / busy_groups(problem) } else { down };
         let of_a = across.min((live / down.min(choice.band_rows.into())).max(1.0));
-        let readers = [of_a, (live / of_a).max(1.0)];
+        let readers = [of_a, (live / of_a).min(if problem.groups.is_some() { down } else { live }).max(1.0)];
         let read = |which: usize| {
             let most = MOST_READS[usize::from(self.loads[which].misalignment > 0)];
             let reads = 1.0 + most * (1.0 - ((1.0 - readers[which]) / most).exp());

@@ -1,13 +1,13 @@
 //! How a Hopper kernel's shared memory and caches are used for one problem.
 
-use super::Lines;
+use super::{Lines, scales_by_column};
 use crate::gemm::plan::Choice;
 use crate::gemm::problem::{Problem, Typed};
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::Divisor;
 use ferrogemm_kernels::abi::gemm::Activation;
 use ferrogemm_kernels::abi::hopper::{
-    BARRIER_BYTES, BLOCK_K, MOST_STAGES, Route, SHARED_BYTES, SLOT_BYTES, Shape, Shared, Team,
+    BARRIER_BYTES, LINE_BYTES, MOST_STAGES, Route, SHARED_BYTES, SLOT_BYTES, Shape, Shared, Team,
 };
 use std::fmt;
 
@@ -48,44 +48,54 @@ impl Setup {
         let joins = shares == [false; 2] && cluster > 1;
         // Columns are staged by a whole warpgroup, and the warps of a cut tile finish in different blocks.
         let out = Lines::of_out(problem);
-        let stageable = shape.can_stage() && problem.out.dtype == problem.dtype && !(out.transposed && choice.cut > 0);
-        let outlet = out.run().filter(|_| stageable);
+        let stageable = shape.can_stage() && !(out.transposed && (choice.cut > 0 || problem.groups.is_some()));
+        let run = out.run().filter(|_| stageable && (!shape.is_16_bit() || out.bytes == 2));
+        let route = if run == Some(16) && shape.can_unroll() { route(problem, shape) } else { Route::General };
+        // Four-byte results fill whole sectors straight from registers, so the general route does not stage them.
+        let outlet = run.filter(|_| out.bytes == 2 || route != Route::General);
         let b_lines =
             if Lines::of_b(problem, problem.b).transposed { shape.width.next_multiple_of(64) } else { shape.width };
-        let stage_bytes = (shape.rows + b_lines) * BLOCK_K * 2;
+        let stage_bytes = (shape.rows + b_lines) * LINE_BYTES;
+        let b_scales = if scales_by_column(problem) { shape.width } else { 4 };
+        let stage_scale_bytes = if problem.scales_along_k() { 4 * (shape.rows + b_scales) } else { 0 };
         let inbox_bytes =
             if joins { shape.tile_warps().div_ceil(cluster) * (cluster - 1) * 128 * shape.sums() } else { 0 };
         let share = limits.shared_bytes_per_multiprocessor / blocks_per_sm - limits.reserved_shared_bytes_per_block;
         let room = share.min(SHARED_BYTES).checked_sub(inbox_bytes + BARRIER_BYTES)?;
 
         let staging_bytes = if outlet.is_some() { shape.consumers() * shape.slots() * SLOT_BYTES } else { 0 };
-        let most_stages = room.saturating_sub(staging_bytes) / stage_bytes;
+        let most_stages = room.saturating_sub(staging_bytes) / (stage_bytes + stage_scale_bytes);
         if most_stages < 3 {
             return None;
         }
         // Stages that would never be used are not set up.
         let items = choice.schedule(problem).items.div_ceil(if joins { choice.grid } else { choice.grid / cluster });
-        let k_blocks = problem.k.div_ceil(BLOCK_K).div_ceil(if items == 1 { choice.pieces } else { 1 });
+        let k_blocks = problem.k.div_ceil(shape.depth()).div_ceil(if items == 1 { choice.pieces } else { 1 });
         let stages = most_stages.min(MOST_STAGES).min(k_blocks.saturating_mul(items).max(2));
         let producers = producers(problem, shape).min(stages);
         let stages = if shape.team == Team::PingPong { stages - stages % producers } else { stages };
 
         // Data that will not fit in L2, and that one tile alone reads, should not push out what is read again.
-        let bytes = |side: u32, operand| 2 * u64::from(side) * u64::from(problem.k) * problem.copies_of(operand);
+        let bytes = |side: u32, operand| {
+            u64::from(side) * u64::from(problem.k) * problem.copies_of(operand) * u64::from(shape.format.bytes())
+        };
         let streams = |side: u32, operand, readers: bool| {
             !readers && problem.copies_of(operand) == problem.batch() && bytes(side, operand) > limits.l2_bytes
         };
+        let rows = problem.groups.map_or(problem.m, |_| 2 * problem.m.div_ceil(problem.batches[0]));
         let streams = [
             streams(problem.m, &problem.a, problem.n > choice.tile[1]),
-            streams(problem.n, &problem.b, problem.m > choice.tile[0]),
+            streams(problem.n, &problem.b, rows > choice.tile[0]),
         ];
         // Sums that go through global memory are all stored, so none may come from a stage's stale lines.
         let trims = choice.scratch_bytes() == 0;
 
         let staging = stages * stage_bytes;
         let inboxes = staging + staging_bytes;
+        let scales = inboxes + inbox_bytes;
+        let (stages_divisor, barriers) = (Divisor::new(stages), scales + stages * stage_scale_bytes);
         let shared =
-            Shared { stages: Divisor::new(stages), stage_bytes, staging, inboxes, barriers: inboxes + inbox_bytes };
+            Shared { stages: stages_divisor, stage_bytes, staging, inboxes, barriers, scales, stage_scale_bytes };
 
         Some(Self {
             shape,
@@ -95,11 +105,11 @@ impl Setup {
             outlet,
             producers,
             streams,
-            trims: [trims, trims && !shape.gated],
+            trims: [trims && problem.groups.is_none(), trims && !shape.gated],
             blocks_per_sm,
             // It pays only where another tile follows.
             stagger: if shape.width >= 96 && items > 1 && stages > 3 { 3 } else { 0 },
-            route: if outlet == Some(8) && shape.can_unroll() { route(problem, shape) } else { Route::General },
+            route,
         })
     }
 
@@ -116,6 +126,9 @@ impl Setup {
 /// The warps that it takes to issue a stage's copies as fast as the stage is multiplied. More would start together, and
 /// all get their first stage late.
 fn producers(problem: &Problem, shape: Shape) -> u32 {
+    if problem.scales_along_k() {
+        return 4;
+    }
     let boxes = Lines::of_a(problem).boxes(shape.rows) + Lines::of_b(problem, problem.b).boxes(shape.width);
     let (issuing_clocks, math_clocks) = (200 + 50 * boxes, shape.rows * shape.width / 32);
     (issuing_clocks * 5 / 4).div_ceil(math_clocks).min(4)
@@ -123,6 +136,22 @@ fn producers(problem: &Problem, shape: Shape) -> u32 {
 
 /// The shortest epilogue that serves, given an output with a map.
 fn route(problem: &Problem, shape: Shape) -> Route {
+    let fits = if shape.is_16_bit() { terms_are_aligned(problem, shape) } else { terms_are_vectors(problem) };
+    match (problem.is_plain(), fits && problem.activation != Activation::Gelu) {
+        (true, _) => Route::Plain,
+        (_, true) => Route::Fused,
+        _ => Route::General,
+    }
+}
+
+/// What the fused route asks of formats other than f16 and bf16.
+fn terms_are_vectors(problem: &Problem) -> bool {
+    let has_matrix = problem.reads_out() || problem.residual.is_some() || problem.factor.is_some();
+    !has_matrix && problem.bias.is_none_or(|bias| bias.matrix.row_stride == 0 || bias.matrix.col_stride == 0)
+}
+
+/// What it asks of those two.
+fn terms_are_aligned(problem: &Problem, shape: Shape) -> bool {
     let readable = |term: Typed, run: u32| term.dtype == problem.dtype && term.run(problem.n) >= run;
     let matrix_fits = match (problem.reads_out(), problem.residual) {
         (false, None) => true,
@@ -132,15 +161,9 @@ fn route(problem: &Problem, shape: Shape) -> Route {
         (true, Some(_)) => false,
     };
     let adds = problem.reads_out() || problem.bias.is_some() || problem.residual.is_some();
-    let fused = (problem.out.has_contiguous_rows() || !adds)
+    (problem.out.has_contiguous_rows() || !adds)
         && problem.bias.is_none_or(|bias| bias.matrix.row_stride == 0 && readable(bias, 2))
-        && problem.activation != Activation::Gelu
-        && matrix_fits;
-    match (problem.is_plain(), fused) {
-        (true, _) => Route::Plain,
-        (_, true) => Route::Fused,
-        _ => Route::General,
-    }
+        && matrix_fits
 }
 
 impl fmt::Display for Setup {

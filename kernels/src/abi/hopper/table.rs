@@ -1,0 +1,126 @@
+//! The Hopper kernels' section of the table.
+
+use super::{Promotion, SHARED_BYTES, Shape, Team};
+use crate::abi::gemm::Format;
+use crate::abi::{Kernel, entry};
+
+/// A row of the table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Variant {
+    pub kernel: Kernel,
+    pub shape: Shape,
+}
+
+/// The types of a format's `Tile`.
+#[cfg(target_os = "cuda")]
+macro_rules! types {
+    (Tf32) => {
+        types!(F16, f32);
+    };
+    (Pairs) => {
+        types!(F16, crate::gemm::epilogue::Scaled<true>);
+    };
+    (Fp8) => {
+        types!(Bf16, crate::gemm::epilogue::Scaled<false>);
+    };
+    (Int8) => {
+        types!(Fp8);
+    };
+    ($half:ident) => {
+        types!($half, crate::number::$half);
+    };
+    ($half:ident, $terms:ty) => {
+        type Half = crate::number::$half;
+        type Terms = $terms;
+    };
+}
+
+macro_rules! variant {
+    ($format:ident $name:literal $suffix:literal, $team:ident, $rows:literal, $width:literal, $options:expr) => {{
+        const SHAPE: Shape =
+            Shape { format: Format::$format, team: Team::$team, rows: $rows, width: $width, ..$options };
+        let kernel = entry! {
+            name: concat!("hopper_", $name, "_", $rows, "x", $width, $suffix), arch: 901, threads: SHAPE.threads(),
+            min_blocks: SHAPE.resident(), shared_bytes: SHARED_BYTES, tuned: true, waits: true,
+            |p: &super::Params| {
+                use crate::gemm::hopper::{Tile, run};
+                struct This;
+                impl Tile for This {
+                    types!($format);
+                    type Scratch = [f32; SHAPE.instruction_width() as usize / 2];
+                    const SHAPE: Shape = SHAPE;
+                }
+                run::<This, { SHAPE.row_blocks() as usize }, { $width / 2 }>(p)
+            }
+        };
+        Variant { kernel, shape: SHAPE }
+    }};
+}
+
+macro_rules! variants {
+    (
+        16 bits { $($team:ident $suffix:literal, $rows:literal x [$($width:literal),*], $options:expr;)* }
+        $($format:ident $name:literal {
+            $($own_team:ident $own_suffix:literal, $own_rows:literal x [$($own_width:literal),*], $own_options:expr;)*
+        })*
+    ) => {
+        &[
+            $($(
+                variant!(F16 "f16" $suffix, $team, $rows, $width, $options),
+                variant!(Bf16 "bf16" $suffix, $team, $rows, $width, $options),
+            )*)*
+            $($($(variant!($format $name $own_suffix, $own_team, $own_rows, $own_width, $own_options),)*)*)*
+        ]
+    };
+}
+
+const PLAIN: Shape =
+    Shape { format: Format::F16, team: Team::Single, rows: 0, width: 0, gated: false, grouped: false, promotion: None };
+const GATED: Shape = Shape { gated: true, ..PLAIN };
+const GROUPED: Shape = Shape { grouped: true, ..PLAIN };
+
+const fn promoting(base: Shape, width: u32, sets: u32, a_in_registers: bool) -> Shape {
+    Shape { promotion: Some(Promotion { width, sets, a_in_registers }), ..base }
+}
+
+/// Many widths, because the number of waves decides most shapes.
+pub static VARIANTS: &[Variant] = variants! {
+    16 bits {
+        Single "", 64 x [8, 16, 32, 48, 64, 80, 96, 128, 192, 256], PLAIN;
+        Together "", 128 x [16, 32, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256], PLAIN;
+        PingPong "_pingpong", 64 x [64, 128, 256], PLAIN;
+        PingPong "_pingpong", 128 x [128, 160, 192], PLAIN;
+        Single "_gated", 64 x [128], GATED;
+        Together "_gated", 128 x [256], GATED;
+        Single "_grouped", 64 x [128], GROUPED;
+        PingPong "_grouped", 64 x [256], GROUPED;
+        Together "_grouped", 128 x [256], GROUPED;
+    }
+    Fp8 "fp8" {
+        Together "_fast", 128 x [128, 256], GROUPED;
+        PingPong "_fast_pingpong", 128 x [128], GROUPED;
+        Single "", 64 x [16], promoting(GROUPED, 16, 1, false);
+        Single "", 64 x [64], promoting(GROUPED, 64, 1, false);
+        Single "", 64 x [128], promoting(GROUPED, 64, 2, true);
+        Together "", 128 x [128], promoting(GROUPED, 128, 1, false);
+        Together "_b", 128 x [128], promoting(GROUPED, 64, 2, true);
+        Together "", 128 x [192], promoting(GROUPED, 192, 1, false);
+        Together "", 128 x [256], promoting(GROUPED, 128, 1, false);
+        Together "_a", 128 x [256], promoting(GROUPED, 128, 1, true);
+        Together "_b", 128 x [256], promoting(GROUPED, 64, 2, true);
+    }
+    Int8 "int8" {
+        Single "", 64 x [16, 64], GROUPED;
+        Together "", 128 x [128, 256], GROUPED;
+        PingPong "_pingpong", 128 x [128], GROUPED;
+    }
+    Tf32 "tf32" {
+        Single "", 64 x [64], PLAIN;
+        Together "", 128 x [128, 256], PLAIN;
+    }
+    Pairs "pairs" {
+        Together "", 128 x [128], promoting(PLAIN, 128, 1, true);
+        Together "", 128 x [256], promoting(PLAIN, 128, 1, true);
+        Together "_b", 128 x [256], promoting(PLAIN, 64, 2, true);
+    }
+};

@@ -1,0 +1,103 @@
+//! Scales that vary along k. They travel through the ring with their stage.
+//!
+//! A stage has one for each row of a, and then those of b: one for each column, or if they come in blocks, a few.
+//! Rows r and r + 8, which one thread holds, lie together. They are gathered one by one, so any strides will do.
+
+use super::{Ring, Tile};
+use crate::abi::gemm::SCALE_BLOCK;
+use crate::abi::hopper::Params;
+use crate::ptx::{async_copy, float, memory, warp};
+
+/// Whether there are any.
+#[inline(always)]
+pub fn vary_along_k<T: Tile>(p: &Params) -> bool {
+    T::SHAPE.takes_block_scales() && p.shared.stage_scale_bytes != 0
+}
+
+/// Where the scales of the ring's current stage lie.
+#[inline(always)]
+fn of_stage(p: &Params, ring: &Ring) -> u32 {
+    memory::dynamic_shared() + p.shared.scales + ring.stage() * p.shared.stage_scale_bytes
+}
+
+/// The columns for which a stage has one of the scales that come in blocks. A tile starts at a multiple of its width.
+const fn spacing<T: Tile>() -> u32 {
+    if T::SHAPE.width.is_multiple_of(SCALE_BLOCK) { SCALE_BLOCK } else { 64 }
+}
+
+/// Starts to copy the scales of `k_block` for the tile whose corner is `lines`, and has `full` wait for them.
+///
+/// # Safety
+/// As for the kernel. The whole warp calls it, holding the stage.
+#[inline(always)]
+pub unsafe fn fetch<T: Tile>(p: &Params, ring: &Ring, batch: [u32; 2], lines: [u32; 2], k_block: u32) {
+    let lane = warp::lane_here();
+    for which in 0..2 {
+        let scale = &p.gemm.scales[which];
+        let (count, spacing) = match which {
+            0 => (T::SHAPE.rows, 1),
+            _ if T::SHAPE.can_scale_columns() && p.scales_by_column != 0 => (T::SHAPE.width, 1),
+            _ => (4, spacing::<T>()),
+        };
+        let (first, to) = (scale.matrix.at(batch, 0, k_block), of_stage(p, ring) + which as u32 * 4 * T::SHAPE.rows);
+        let mut index = lane;
+        while index < count && scale.is_given() {
+            float::keep_rolled();
+            let line = ((lines[which] + index * spacing) >> scale.shift).min(scale.last);
+            let from = first.wrapping_add(u64::from(line).wrapping_mul(scale.matrix.row_stride as u64));
+            let place = if which == 0 { index & !15 | index << 1 & 14 | index >> 3 & 1 } else { index };
+            // SAFETY: the scale exists, and the place is the stage's.
+            unsafe { async_copy::start_word(to + 4 * place, from) };
+            index += 32;
+        }
+    }
+    // SAFETY: the barrier counts on an arrival from each lane.
+    unsafe { ring.full().arrive_after_copies() };
+}
+
+/// One k-block's scales, for a thread's sums.
+pub struct StageScales<const BLOCKS: usize> {
+    rows: [[f32; 2]; BLOCKS],
+    blocks: [f32; 4],
+    /// The address of the scale of this thread's first column.
+    columns: u32,
+}
+
+impl<const BLOCKS: usize> StageScales<BLOCKS> {
+    /// For the warp whose rows start at `row` of the tile. A scale that is absent is 1.
+    ///
+    /// # Safety
+    /// The stage is full.
+    #[inline(always)]
+    pub unsafe fn load<T: Tile, const BY_COLUMN: bool>(p: &Params, ring: &Ring, row: u32, lane: u32) -> Self {
+        let (of_a, of_b) = (of_stage(p, ring), of_stage(p, ring) + 4 * T::SHAPE.rows);
+        let mut scales = Self { rows: [[1.0; 2]; BLOCKS], blocks: [1.0; 4], columns: of_b + lane % 4 * 8 };
+        if !T::SHAPE.takes_block_scales() {
+            return scales;
+        }
+        // SAFETY: the caller's promise, for a scale that is present.
+        let load = |which: usize, at| unsafe { memory::load_shared_pair_or_ones(p.gemm.scales[which].is_given(), at) };
+        for block in 0..BLOCKS {
+            scales.rows[block] = load(0, of_a + 4 * (row + 64 * block as u32) + lane / 4 * 8);
+        }
+        for pair in 0..if BY_COLUMN { 0 } else { T::SHAPE.width.div_ceil(2 * spacing::<T>()) as usize } {
+            [scales.blocks[2 * pair], scales.blocks[2 * pair + 1]] = load(1, of_b + 8 * pair as u32);
+        }
+        scales
+    }
+
+    /// The factors of this thread's four sums in the 8 columns from `col`.
+    ///
+    /// # Safety
+    /// If `BY_COLUMN`, the stage has not been released.
+    #[inline(always)]
+    pub unsafe fn of<T: Tile, const BY_COLUMN: bool>(&self, block: usize, col: u32) -> [f32; 4] {
+        let [left, right] = match BY_COLUMN {
+            // SAFETY: the caller's promise.
+            true => unsafe { memory::load_shared_pair_or_ones(true, self.columns + 4 * col) },
+            false => [self.blocks[(col / spacing::<T>()) as usize]; 2],
+        };
+        let [upper, lower] = self.rows[block];
+        [upper * left, upper * right, lower * left, lower * right]
+    }
+}
