@@ -1,5 +1,6 @@
 //! What the tests need to know of each tuned kernel, from the table of kernels.
 
+use ferrogemm::internal::abi::gemm::Format;
 use ferrogemm::internal::abi::{DType, Kernel, gemv, hopper, mma, simt};
 
 /// A kernel, and the sizes at which its edges lie.
@@ -39,7 +40,9 @@ pub fn rows() -> impl Iterator<Item = Row> {
         gated,
         kind,
     };
-    let hopper = hopper::VARIANTS.iter().map(move |hopper::Variant { kernel, shape }| {
+    let plain = |variant: &&hopper::Variant| variant.shape.is_16_bit() && !variant.shape.grouped;
+    let hopper = hopper::VARIANTS.iter().filter(plain).map(move |hopper::Variant { kernel, shape }| {
+        let dtype = if shape.format == Format::F16 { DType::F16 } else { DType::BF16 };
         let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::LINE_BYTES);
         let kind = Kind::Persistent { takes_turns: shape.team == hopper::Team::PingPong };
         row(kernel, dtype, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind)
