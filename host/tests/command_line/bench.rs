@@ -34,6 +34,45 @@ fn rows_too_large_to_emulate_are_not_called_correct() {
 }
 
 #[test]
+fn every_format_has_a_suite_and_only_speed_rows_are_in_its_mean() {
+    let rows = rows(&Folder::new(), "f32 split tf32 f64 fp8 int8 grouped");
+    for (suite, counts) in [
+        ("f32", [12, 0]),
+        ("split", [8, 16]),
+        ("tf32", [12, 0]),
+        ("f64", [12, 0]),
+        ("fp8", [12, 2]),
+        ("int8", [3, 0]),
+        ("grouped", [72, 0]),
+    ] {
+        let count = |in_mean| rows.iter().filter(|row| row["suite"] == suite && row["in_mean"] == in_mean).count();
+        assert_eq!([true, false].map(count), counts, "{suite}");
+    }
+    let mut eight_bit = rows.iter().filter(|row| row["dtype"] == "fp8" || row["dtype"] == "int8");
+    assert!(eight_bit.all(|row| row["a"] == "row-major" && row["b"] == "column-major"));
+}
+
+#[test]
+fn a_filter_with_commas_needs_all_its_parts() {
+    let rows = rows(&Folder::new(), "fp8 --filter 4096x,fast --filter blocks,column");
+    let names: Vec<_> = rows.iter().map(|row| row["name"].as_str().unwrap()).collect();
+    let fast = |scales| format!("fp8 4096x4096x4096 NT fast {scales}");
+    assert_eq!(names, [&fast("per-tensor"), &fast("per-row"), "fp8 4096x7168x16384 NT accurate blocks column-major"]);
+}
+
+#[test]
+fn custom_shapes_take_every_format_and_split_gives_its_error() {
+    let folder = Folder::new();
+    folder.write("shapes.csv", "m,n,k,b_t\n40,24,160,1\n");
+    let row = |options: &str| rows(&folder, &format!("custom --shapes shapes.csv --variants=2 {options}")).remove(0);
+    for options in ["--dtype f32 --precision tf32", "--dtype f64"] {
+        assert_eq!(row(options)["correct"], true, "{options}");
+    }
+    let split = row("--dtype f32 --precision split");
+    assert!((1e-9..1e-6).contains(&split["relative_error"].as_f64().unwrap()), "{split}");
+}
+
+#[test]
 fn column_major_rotated_and_batched_rows_are_correct() {
     let filters = "--filter 64x1x1216 --filter 1x768x768 --filter 16x16x16";
     let rows = rows(&Folder::new(), &format!("deepbench llm batched {filters} --every 2"));
@@ -73,6 +112,7 @@ fn bad_input_is_refused_before_anything_is_printed() {
         ("custom --shapes absent.csv", "absent.csv: No such file"),
         ("custom", "needs --shapes"),
         ("square --shapes bad.csv", "for the custom suite"),
+        ("custom --shapes bad.csv --precision tf32", "--precision tf32 is for f32"),
         ("squares", "possible values"),
         ("square --every 0", "--every"),
         ("square --filter 123", "no row's name contains"),

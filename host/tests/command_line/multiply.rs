@@ -80,6 +80,24 @@ fn operands_are_rounded_to_the_nearest_even_when_a_hair_from_a_tie() {
 }
 
 #[test]
+fn each_precision_keeps_its_bound_and_is_for_f32_alone() {
+    let (side, k) = (40, 160);
+    let a: Vec<_> = (0..side * k).map(|index| 1.0 + (index % 97) as f32 / 97.0).collect();
+    let [rows, columns] = [format!("({side}, {k})"), format!("({k}, {side})")].map(|shape| f32_file(&shape, &a));
+    let want: f64 = (0..k).map(|step| f64::from(a[step]) * f64::from(a[step * side])).sum();
+    for (precision, bound) in [("full", 1e-6), ("split", 1e-6), ("tf32", 2e-3)] {
+        let got = product::<f32>(rows.clone(), columns.clone(), &format!("--precision {precision}")).1[0];
+        assert!((f64::from(got) / want - 1.0).abs() < bound, "{precision}: {got}, not {want}");
+    }
+
+    let folder = Folder::new();
+    folder.write("a.npy", f32_file("(1, 1)", &[3.0]));
+    folder.run("multiply a.npy a.npy -o c.npy --dtype f64 --precision split").is_refused("split is for f32");
+    folder.run("multiply a.npy a.npy -o c.npy --precision fast").is_refused("possible values: full, split, tf32");
+    folder.run("multiply a.npy a.npy -o c.npy --dtype fp8").is_refused("possible values: f16, bf16, f32, f64");
+}
+
+#[test]
 fn nan_reaches_only_its_own_row() {
     let (_, got) = product::<f32>(f32_file("(2, 1)", &[f32::NAN, 2.0]), f32_file("(1, 1)", &[3.0]), "");
     assert!(got[0].is_nan() && got[1] == 6.0, "{got:?}");

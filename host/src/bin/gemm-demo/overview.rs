@@ -7,11 +7,10 @@ use crate::{
     },
     case::Case,
     failure::Result,
-    number::{Dtype, with_dtype},
+    number::{Dtype, Input, with_dtype},
     problem::{Problem, pool_for},
     session::Session,
 };
-use ferrogemm::Float;
 
 pub fn run(session: &Session, side: usize) -> Result<()> {
     let mut report = Report::new(session, false);
@@ -22,7 +21,7 @@ pub fn run(session: &Session, side: usize) -> Result<()> {
     report.finish(None)
 }
 
-fn tuned<T: Float>(session: &Session, case: &Case) -> Result<Row> {
+fn tuned<T: Input>(session: &Session, case: &Case) -> Result<Row> {
     let pool = pool_for::<T>(session, [case])?;
-    Ok(measure(session, &Problem::new(session, &pool, case), &Method::default()))
+    Ok(measure(session, &Problem::new(session, &pool, case)?, &Method::default()))
 }

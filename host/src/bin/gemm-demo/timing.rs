@@ -119,7 +119,7 @@ pub fn wall_seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 }
 
 /// Like [`Stream::capture`], for work that fails with the demo's errors.
-fn capture(stream: &Stream, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+pub fn capture(stream: &Stream, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
     let mut recorded = Ok(());
     let graph = stream.capture(|stream| {
         recorded = record(stream);

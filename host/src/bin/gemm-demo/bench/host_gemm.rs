@@ -3,7 +3,7 @@
 use super::report::{Outcome, Row};
 use crate::{
     failure::Result,
-    pool::Pool,
+    pool::{Data, Pool},
     session::Session,
     table,
     timing::{median, wall_seconds},
@@ -39,7 +39,7 @@ pub fn list(small: bool) -> Vec<Setting> {
 pub fn run(session: &Session, list: &[Setting], add: &mut dyn FnMut(Row)) -> Result<()> {
     let Some(&Setting { side, .. }) = list.first() else { return Ok(()) };
     let (gpu, stream, len) = (&session.gpu, &session.stream, side * side);
-    let mut pool = Pool::<bf16>::new(stream, 2 * len, 0)?;
+    let mut pool = Pool::<bf16>::new(stream, Data::Normal, 2 * len, 0)?;
     let (mut operands, mut out) = (gpu.pinned::<bf16>(2 * len)?, gpu.pinned::<bf16>(len)?);
     stream.copy(pool.inputs.view([2 * len])?, operands.view_mut([2 * len])?)?;
     stream.synchronize()?;
@@ -63,7 +63,7 @@ pub fn run(session: &Session, list: &[Setting], add: &mut dyn FnMut(Row)) -> Res
             row.outcome = Outcome::Failed(mismatch.to_string());
         } else if !session.is_emulated() {
             let times = (0..RUNS).map(|_| wall_seconds(|| Ok(gemm.run(gpu, out, [side; 2])?)));
-            (row.seconds, row.peer) = (Some(median(times.collect::<Result<_>>()?)), Some(("upload", peer_seconds)));
+            (row.seconds, row.peers) = (Some(median(times.collect::<Result<_>>()?)), vec![("upload", peer_seconds)]);
         }
         Ok(row)
     };

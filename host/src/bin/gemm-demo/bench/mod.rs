@@ -1,5 +1,6 @@
 //! `gemm-demo bench`: checks and times suites of shapes, beside cuBLAS.
 
+mod formats;
 mod host_cost;
 mod host_gemm;
 pub mod measure;
@@ -16,13 +17,12 @@ use crate::{
     atomic_file,
     case::Case,
     failure::{Failure, Result},
-    number::{Dtype, with_dtype},
+    number::{Dtype, Input, Precision, with_dtype},
     problem::{Problem, pool_for},
     session::Session,
     table,
     timing::Effort,
 };
-use ferrogemm::Float;
 use measure::{Method, measure};
 use report::{Outcome, Report, Row};
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -43,6 +43,9 @@ pub struct Arguments {
     /// For `custom`: the number type
     #[arg(long, default_value = "bf16", requires = "shapes")]
     dtype: Dtype,
+    /// For `custom`: the arithmetic
+    #[arg(long, default_value = "full", requires = "shapes")]
+    precision: Precision,
     /// For `random`: the seed [default: a fresh one]
     #[arg(long)]
     seed: Option<u64>,
@@ -52,7 +55,7 @@ pub struct Arguments {
     /// Draw every row's ratio to cuBLAS
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
-    /// Keep only rows whose name contains TEXT; repeat it to keep more
+    /// Keep only rows whose name contains TEXT, or each of its parts between commas; repeat it to keep more
     #[arg(long, value_name = "TEXT")]
     filter: Vec<String>,
     /// Keep only every Nth row of each suite
@@ -81,7 +84,11 @@ pub struct Arguments {
 impl Arguments {
     fn custom_cases(&self) -> Result<Vec<Case>> {
         match (&self.shapes, self.suites.contains(&Suite::Custom)) {
-            (Some(path), true) => shapes_file::read(path, self.dtype),
+            (Some(path), true) => {
+                self.precision.check_suits(self.dtype)?;
+                let cases = shapes_file::read(path, self.dtype)?.into_iter();
+                Ok(cases.map(|case| Case { precision: self.precision, ..case }).collect())
+            }
             (None, false) => Ok(Vec::new()),
             (None, true) => Err(Failure::Input("the custom suite needs --shapes FILE.csv".into())),
             (Some(_), false) => Err(Failure::Input("--shapes is for the custom suite: `bench custom --shapes`".into())),
@@ -94,7 +101,8 @@ impl Arguments {
 
     /// The rows that `--filter` and `--every` leave.
     fn select<R>(&self, rows: Vec<R>, name: impl Fn(&R) -> String) -> Vec<R> {
-        let wanted = |row: &R| self.filter.is_empty() || self.filter.iter().any(|text| name(row).contains(text));
+        let matches = |row: &R, text: &str| text.split(',').all(|part| name(row).contains(part));
+        let wanted = |row: &R| self.filter.is_empty() || self.filter.iter().any(|text| matches(row, text));
         rows.into_iter().filter(wanted).step_by(self.every.get()).collect()
     }
 
@@ -150,7 +158,7 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         report.set_seed((suite == Suite::Random).then_some(seed));
         let method = arguments.method(suite);
         let run = |cases: &[Case]| with_dtype!(cases[0].dtype, run_cases(&session, cases, &method, &mut report));
-        if let Err(failure) = cases.chunk_by(|a, b| a.dtype == b.dtype).try_for_each(run) {
+        if let Err(failure) = cases.chunk_by(|a, b| (a.dtype, a.data) == (b.dtype, b.data)).try_for_each(run) {
             return report.finish(arguments.plot.as_deref()).and(Err(failure));
         }
     }
@@ -167,17 +175,17 @@ fn obstacle(session: &Session, memory_bytes: f64, case: &Case) -> Option<&'stati
     }
 }
 
-fn run_cases<T: Float>(session: &Session, cases: &[Case], method: &Method, report: &mut Report) -> Result<()> {
+fn run_cases<T: Input>(session: &Session, cases: &[Case], method: &Method, report: &mut Report) -> Result<()> {
     let memory = session.memory_bytes()?;
     let runnable = || cases.iter().filter(|case| obstacle(session, memory, case).is_none());
     let pool = pool_for::<T>(session, runnable())?;
     if !session.is_emulated() {
-        preload::kernels(session, runnable().map(|case| Problem::new(session, &pool, case)), method);
+        preload::kernels(session, runnable().filter_map(|case| Problem::new(session, &pool, case).ok()), method);
     }
     for case in cases {
         let row = match obstacle(session, memory, case) {
-            Some(reason) => Row { outcome: Outcome::Skipped(reason), ..Row::of(case) },
-            None => measure(session, &Problem::new(session, &pool, case), method),
+            Some(reason) => Row { outcome: Outcome::Skipped(reason.into()), ..Row::of(case) },
+            None => measure(session, &Problem::new(session, &pool, case)?, method),
         };
         let failed = row.has_failure();
         report.add(row);

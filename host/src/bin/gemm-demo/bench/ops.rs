@@ -3,8 +3,11 @@
 use super::report::{Outcome, Row};
 use crate::{
     failure::{Failure, Result},
-    number::Dtype::{self, Bf16, F32},
-    pool::Pool,
+    number::{
+        Dtype::{self, Bf16, F32},
+        Number,
+    },
+    pool::{Data, Pool},
     session::Session,
     timing::{self, Effort},
 };
@@ -92,10 +95,10 @@ pub fn list(extra: bool, small: bool) -> Vec<Op> {
 }
 
 /// Checks and times operations that all have the type `T`.
-pub fn run<T: Float>(session: &Session, list: &[Op], effort: Effort, add: &mut dyn FnMut(Row)) -> Result<()> {
+pub fn run<T: Float + Number>(session: &Session, list: &[Op], effort: Effort, add: &mut dyn FnMut(Row)) -> Result<()> {
     let len = list.iter().map(|op| op.input.len()).max().unwrap_or(0);
     // Padding takes more room than its input, and an addition has two inputs.
-    let pool = Pool::<T>::new(&session.stream, 2 * len, len + len / 4)?;
+    let pool = Pool::<T>::new(&session.stream, Data::Normal, 2 * len, len + len / 4)?;
     for op in list {
         let rows = if matches!(op.kind, Kind::Gather | Kind::Scatter) { op.input.sizes()[0] } else { 0 };
         let mut order: Vec<u32> = (0..rows as u32).collect();
@@ -114,7 +117,7 @@ pub fn run<T: Float>(session: &Session, list: &[Op], effort: Effort, add: &mut d
     Ok(())
 }
 
-struct Bench<'a, T: Float> {
+struct Bench<'a, T: Float + Number> {
     session: &'a Session,
     pool: &'a Pool<T>,
     op: &'a Op,
@@ -123,7 +126,7 @@ struct Bench<'a, T: Float> {
     indices: Buffer<u32>,
 }
 
-impl<T: Float> Bench<'_, T> {
+impl<T: Float + Number> Bench<'_, T> {
     fn queue(&self, stream: &Stream, out: ViewMut<T>) -> Result<()> {
         let (layout, indices) = (self.op.input, self.indices.view([self.order.len()])?);
         let input = self.pool.inputs.view(layout)?;
@@ -156,7 +159,7 @@ impl<T: Float> Bench<'_, T> {
         let bytes = (inputs * op.input.len() * size_of::<T>() + op.out.len() * size_of::<O>()) as f64;
         let nominal = bytes / ferrogemm::internal::limits(&self.session.gpu).memory_bytes_per_second;
         let seconds = timing::race(stream, &[&call], 1, effort)?[0];
-        Ok(Row { bytes: Some(bytes), seconds: Some(seconds), peer: Some(("nominal", nominal)), ..Row::default() })
+        Ok(Row { bytes: Some(bytes), seconds: Some(seconds), peers: vec![("nominal", nominal)], ..Row::default() })
     }
 
     fn check<O: Float>(&self, out: &Buffer<O>) -> Result<()> {

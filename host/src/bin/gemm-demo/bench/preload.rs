@@ -1,12 +1,11 @@
 //! Loads a suite's kernels on every core at once. The driver compiles each one's PTX, unless it has it cached.
 
 use super::measure::Method;
-use crate::{problem::Problem, session::Session};
-use ferrogemm::Float;
+use crate::{number::Input, problem::Problem, session::Session};
 use std::{collections::BTreeSet, sync::Mutex, thread};
 
 /// Errors are left for the rows that meet them.
-pub fn kernels<'p, T: Float>(session: &Session, problems: impl Iterator<Item = Problem<'p, T>>, method: &Method) {
+pub fn kernels<'p, T: Input>(session: &Session, problems: impl Iterator<Item = Problem<'p, T>>, method: &Method) {
     let candidates = problems.flat_map(|problem| method.candidates(&session.stream, &problem).unwrap_or_default());
     let names: BTreeSet<_> = candidates.map(|candidate| candidate.kernel).collect();
     let threads = thread::available_parallelism().map_or(1, usize::from).min(names.len());

@@ -3,7 +3,7 @@
 pub use super::row::{Outcome, Row};
 use crate::{
     atomic_file,
-    case::Case,
+    case::{Case, Tally},
     failure::{Failure, Result},
     plot::{self, Panel},
     session::Session,
@@ -50,22 +50,38 @@ impl Section {
     /// Each figure's key in JSON, what the text adds to the suite's name for it, and the figure.
     fn summaries(&self) -> impl Iterator<Item = (&'static str, &'static str, Summary<'_>)> {
         let is_aligned = |row: &&Row| self.seed.is_some() && row.case.as_ref().is_some_and(Case::is_aligned);
-        let all = Summary::of(&self.rows, Row::ratio);
+        let [all, blocks] = [Tally::Speed, Tally::BlockScaled].map(|tally| self.ratios(tally));
         let aligned = Summary::of(self.rows.iter().filter(is_aligned), Row::ratio);
         let model = Summary::of(&self.rows, |row| row.model_loss().map(f64::recip));
-        [("ratio", "", all), ("aligned_ratio", ", aligned", aligned), ("model", ", choice against best variant", model)]
-            .into_iter()
-            .filter_map(|(key, title, summary)| Some((key, title, summary?)))
+        [
+            ("ratio", "", all),
+            ("aligned_ratio", ", aligned", aligned),
+            ("block_scaled_ratio", ", block scales against per-tensor", blocks),
+            ("model", ", choice against best variant", model),
+        ]
+        .into_iter()
+        .filter_map(|(key, title, summary)| Some((key, title, summary?)))
+    }
+
+    fn ratios(&self, tally: Tally) -> Option<Summary<'_>> {
+        Summary::of(self.rows.iter().filter(|row| row.tally() == tally), Row::ratio)
+    }
+
+    /// The row whose error is the largest multiple of the peer's.
+    fn worst_error(&self) -> Option<(f64, &str)> {
+        let ratios = self.rows.iter().filter_map(|row| Some((row.accuracy.as_ref()?.ratio()?, row.name.as_str())));
+        ratios.max_by(|a, b| a.0.total_cmp(&b.0))
     }
 
     fn json(&self) -> Value {
         let mut section = json!({ "name": self.name, "seed": self.seed });
         self.summaries().for_each(|(key, _, summary)| section[key] = summary.json());
+        self.worst_error().into_iter().for_each(|(ratio, _)| section["worst_error_ratio"] = json!(ratio));
         section
     }
 
     fn panel(&self) -> Panel {
-        let summary = Summary::of(&self.rows, Row::ratio).map_or(String::new(), |all| format!(": {}", all.text()));
+        let summary = self.ratios(Tally::Speed).map_or(String::new(), |all| format!(": {}", all.text()));
         let bars = self.rows.iter().filter_map(|row| Some((row.name.clone(), row.ratio()?))).collect();
         Panel { title: format!("{}{summary}", self.name), bars }
     }
@@ -157,6 +173,9 @@ impl Report {
             for (_, title, summary) in section.summaries() {
                 self.say(&format!("{}{title}: {} ({})", section.name, summary.text(), summary.worst_name));
             }
+            if let Some((ratio, name)) = section.worst_error() {
+                self.say(&format!("{}, error: at most {ratio:.2} times the peer's ({name})", section.name));
+            }
         }
         let failed = self.rows().filter(|row| row.has_failure()).count();
         let skipped = self.rows().filter(|row| matches!(row.outcome, Outcome::Skipped(_))).count();
@@ -181,7 +200,8 @@ mod tests {
 
     #[test]
     fn a_summary_is_the_geometric_mean_and_the_worst_of_the_timed_rows() {
-        let row = |name: &str, seconds| Row { name: name.into(), seconds, peer: Some(("peer", 4.0)), ..Row::default() };
+        let row =
+            |name: &str, seconds| Row { name: name.into(), seconds, peers: vec![("peer", 4.0)], ..Row::default() };
         let rows = [row("fast", Some(0.5)), row("slow", Some(8.0)), row("untimed", None)];
         let summary = Summary::of(&rows, Row::ratio).unwrap();
         assert_eq!((summary.rows, summary.worst, summary.worst_name), (2, 0.5, "slow"));

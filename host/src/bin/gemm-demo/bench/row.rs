@@ -2,7 +2,8 @@
 
 use super::variants::Variant;
 use crate::{
-    case::Case,
+    case::{Case, Tally},
+    number::name_of,
     table::{self, or_dash},
 };
 use serde_json::{Value, json};
@@ -13,7 +14,34 @@ pub enum Outcome {
     Correct,
     /// The result was wrong, or there was none.
     Failed(String),
-    Skipped(&'static str),
+    Skipped(String),
+}
+
+/// How a split product compares with f64.
+pub struct Accuracy {
+    pub error: f64,
+    /// Of the peer that errs least.
+    pub peer_error: Option<f64>,
+    /// Whether the device found the data unsafe to split. `None` if the plan was the plain path anyway.
+    pub fell_back: Option<bool>,
+}
+
+impl Accuracy {
+    /// Our error over the peer's, if that has any.
+    pub fn ratio(&self) -> Option<f64> {
+        self.peer_error.filter(|&error| error > 0.0).map(|peer_error| self.error / peer_error)
+    }
+
+    fn text(&self) -> String {
+        let theirs = self.peer_error.map_or(String::new(), |error| format!(", cuBLAS's {error:.2e}"));
+        let ratio = self.ratio().map_or(String::new(), |ratio| format!(" ({ratio:.2} times)"));
+        let path = match self.fell_back {
+            Some(true) => "fell back to plain f32",
+            Some(false) => "did not fall back",
+            None => "planned as plain f32",
+        };
+        format!("error against f64 {:.2e}{theirs}{ratio}; {path}", self.error)
+    }
 }
 
 #[derive(Default)]
@@ -27,8 +55,9 @@ pub struct Row {
     /// The label of the kernel that ran.
     pub kernel: Option<String>,
     pub seconds: Option<f64>,
-    /// The fastest peer's name and seconds.
-    pub peer: Option<(&'static str, f64)>,
+    /// Each peer's name and seconds.
+    pub peers: Vec<(&'static str, f64)>,
+    pub accuracy: Option<Accuracy>,
     pub explanation: Option<String>,
     /// The planner's choice first.
     pub variants: Vec<Variant>,
@@ -39,8 +68,16 @@ impl Row {
         Self { name: case.name(), case: Some(case.clone()), flops: Some(case.flops()), ..Self::default() }
     }
 
+    pub fn tally(&self) -> Tally {
+        self.case.as_ref().map_or(Tally::Speed, |case| case.tally)
+    }
+
+    fn fastest_peer(&self) -> Option<(&'static str, f64)> {
+        self.peers.iter().copied().min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
     pub fn peer_seconds(&self) -> Option<f64> {
-        self.peer.map(|(_, seconds)| seconds)
+        self.fastest_peer().map(|(_, seconds)| seconds)
     }
 
     /// The peer's time over ours.
@@ -76,7 +113,7 @@ impl Row {
     /// The verdict, and the kernel or the reason that none ran.
     pub fn verdict_cells(&self) -> [String; 2] {
         let kernel = self.kernel.clone().unwrap_or_default();
-        match self.outcome {
+        match &self.outcome {
             Outcome::Correct => ["ok".into(), kernel],
             Outcome::Failed(_) => ["FAILED".into(), kernel],
             Outcome::Skipped(reason) => ["skipped".into(), reason.into()],
@@ -89,6 +126,7 @@ impl Row {
         if let Outcome::Failed(failure) = &self.outcome {
             lines.extend(failure.lines().map(str::to_owned));
         }
+        lines.extend(self.accuracy.as_ref().map(Accuracy::text));
         lines.extend(self.explanation.iter().flat_map(|text| text.trim().lines()).map(str::to_owned));
         let best = self.best_variant_seconds();
         for Variant { label, modelled_seconds, seconds, failure } in &self.variants {
@@ -111,7 +149,7 @@ impl Row {
             "name": self.name,
             "seconds": self.seconds,
             "peer_seconds": self.peer_seconds(),
-            "peer": self.peer.map(|(name, _)| name),
+            "peer": self.fastest_peer().map(|(name, _)| name),
             "ratio": self.ratio(),
             "kernel": self.kernel,
         });
@@ -121,9 +159,17 @@ impl Row {
             Outcome::Skipped(reason) => [row["correct"], row["skipped"]] = [Value::Null, json!(reason)],
         }
         if let Some(case) = &self.case {
-            row["dtype"] = json!(case.dtype.to_string());
+            [row["dtype"], row["precision"]] = [name_of(&case.dtype), name_of(&case.precision)].map(Value::from);
+            row["in_mean"] = json!(case.tally == Tally::Speed);
+            if case.is_grouped() {
+                row["groups"] = json!(case.groups);
+            }
             [row["batch"], row["m"], row["n"], row["k"]] = [case.batch, case.m, case.n, case.k].map(Value::from);
             [row["a"], row["b"], row["out"]] = [case.a(), case.b(), case.out()].map(|of| json!(of.order.name()));
+        }
+        if let Some(Accuracy { error, peer_error, fell_back }) = self.accuracy {
+            [row["relative_error"], row["peer_relative_error"]] = [json!(error), json!(peer_error)];
+            row["fell_back"] = json!(fell_back);
         }
         if let Some(explanation) = &self.explanation {
             row["explanation"] = json!(explanation);

@@ -1,8 +1,12 @@
 //! The suites, and the cases in each.
 
+use super::formats;
 use crate::{
     case::{Case, Order},
-    number::Dtype::{self, Bf16, F16, F32, F64},
+    number::{
+        Dtype::{self, Bf16, F16, F32, F64, Int8},
+        Precision, name_of,
+    },
     timing::Effort,
 };
 use clap::ValueEnum;
@@ -12,8 +16,20 @@ use ferrogemm::Activation;
 pub enum Suite {
     /// f16 and bf16 at 2048³, 4096³ and 8192³, in all four layouts
     Square,
-    /// f32 and f64 at 4096³ and its neighbours
+    /// Plain f32 at 2048³, 4096³ and 8192³, in all four layouts
     F32,
+    /// f32 split for the tensor cores, against cuBLAS's plain f32: speed from 4096³, and errors on four kinds of data
+    Split,
+    /// The shapes of `f32`, in tf32
+    Tf32,
+    /// The shapes of `f32`, in f64
+    F64,
+    /// e4m3 at 2048³ to 8192³, with accurate and fast sums, per-tensor and per-row scales; and block scales
+    Fp8,
+    /// int8 at 2048³ to 8192³, with exact i32 results
+    Int8,
+    /// Mixtures of 8 to 128 experts of uneven size, in f16, bf16 and fp8
+    Grouped,
     /// DeepBench's 248 shapes, in f16
     Deepbench,
     /// The linear layers of four language models, from 1 to 4096 tokens, in bf16
@@ -43,29 +59,35 @@ pub enum Suite {
 }
 
 const NN: [bool; 2] = [false, false];
-const NT: [bool; 2] = [false, true];
+pub const NT: [bool; 2] = [false, true];
 const TN: [bool; 2] = [true, false];
-const LAYOUTS: [[bool; 2]; 4] = [NN, NT, TN, [true, true]];
+pub const LAYOUTS: [[bool; 2]; 4] = [NN, NT, TN, [true, true]];
+pub const SIDES: [usize; 3] = [2048, 4096, 8192];
 
 impl Suite {
     pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        name_of(&self)
     }
 
     pub fn effort(self) -> Effort {
-        if matches!(self, Self::Square | Self::F32 | Self::Portable) { Effort::CAREFUL } else { Effort::NORMAL }
+        match self {
+            Self::Square | Self::Portable => Effort::CAREFUL,
+            Self::F32 | Self::Split | Self::Tf32 | Self::F64 | Self::Fp8 | Self::Int8 => Effort::CAREFUL,
+            _ => Effort::NORMAL,
+        }
     }
 
     /// `seed` is for [`Self::Random`], and `custom` for [`Self::Custom`].
     pub fn cases(self, seed: u64, custom: &[Case]) -> Vec<Case> {
         match self {
-            Self::Square => cubes(&[F16, Bf16], &[2048, 4096, 8192], &LAYOUTS),
-            Self::F32 => [
-                cubes(&[F32], &[4096], &LAYOUTS),
-                cubes(&[F32], &[1024, 2048, 4095, 6144], &[NN]),
-                cubes(&[F64], &[1024, 2048, 4096], &[NN]),
-            ]
-            .concat(),
+            Self::Square => cubes(&[F16, Bf16], &SIDES, &LAYOUTS),
+            Self::F32 => cubes(&[F32], &SIDES, &LAYOUTS),
+            Self::Split => formats::split(),
+            Self::Tf32 => formats::f32_cubes(Precision::Tf32, &SIDES),
+            Self::F64 => cubes(&[F64], &SIDES, &LAYOUTS),
+            Self::Fp8 => formats::fp8(),
+            Self::Int8 => cubes(&[Int8], &SIDES, &[NT]),
+            Self::Grouped => formats::grouped(),
             Self::Deepbench => deepbench(),
             Self::Llm => llm(),
             Self::Odd => odd(),
@@ -81,17 +103,17 @@ impl Suite {
     }
 }
 
-fn cubes(dtypes: &[Dtype], sides: &[usize], layouts: &[[bool; 2]]) -> Vec<Case> {
+pub fn cubes(dtypes: &[Dtype], sides: &[usize], layouts: &[[bool; 2]]) -> Vec<Case> {
     let cubes = dtypes.iter().flat_map(|&dtype| sides.iter().map(move |&side| Case::new(dtype, [side; 3])));
     cubes.flat_map(|cube| layouts.iter().map(move |&layout| cube.clone().transposed(layout))).collect()
 }
 
 /// The rows of one of our own lists, under its header.
-fn listed(csv: &str) -> impl Iterator<Item = Vec<&str>> {
+pub fn listed(csv: &str) -> impl Iterator<Item = Vec<&str>> {
     csv.lines().skip(1).map(|line| line.split(',').collect())
 }
 
-fn size(field: &str) -> usize {
+pub fn size(field: &str) -> usize {
     field.parse().expect("the built-in lists hold whole numbers")
 }
 

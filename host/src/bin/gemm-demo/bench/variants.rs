@@ -2,12 +2,13 @@
 
 use crate::{
     failure::Result,
+    number::Input,
     problem::Problem,
     session::Session,
     timing::{self, Contender, Effort},
 };
 use ferrogemm::{
-    Float, Stream,
+    Stream,
     internal::{self, Candidate},
 };
 
@@ -28,12 +29,12 @@ pub struct Variant {
     pub failure: Option<String>,
 }
 
-pub fn run<T: Float>(stream: &Stream, problem: &Problem<T>, candidate: &Candidate, call: usize) -> Result<()> {
+pub fn run<T: Input>(stream: &Stream, problem: &Problem<T>, candidate: &Candidate, call: usize) -> Result<()> {
     problem.with_gemm(call, |gemm, out| internal::run_candidate(&gemm, stream, out, candidate))
 }
 
 /// A variant for each candidate, in the same order, up to one that leaves the device unusable.
-pub fn measure<T: Float>(
+pub fn measure<T: Input>(
     session: &Session,
     problem: &Problem<T>,
     candidates: &[Candidate],

@@ -1,11 +1,16 @@
 //! A cuBLASLt multiplication, described once and run often.
 
 use super::{
-    Cublas, Product, WORKSPACE_BYTES,
+    Cublas, WORKSPACE_BYTES,
     api::{self, Handle, Heuristic},
+    product::{Product, Types},
     status,
 };
-use crate::{case::Order, failure::Result, number::Dtype};
+use crate::{
+    case::{Order, Scaling},
+    failure::Result,
+    number::Precision,
+};
 use ferrogemm::Activation;
 use std::{ffi::c_void, ptr::null_mut};
 
@@ -52,10 +57,9 @@ impl<'c> Plan<'c> {
     pub fn new(cublas: &'c Cublas, product: &Product) -> Result<Option<Self>> {
         let (api, case) = (&cublas.api, &product.case);
         let Some(epilogue) = epilogue(product) else { return Ok(None) };
-        let scalars = if case.dtype == Dtype::F64 { api::REAL_F64 } else { api::REAL_F32 };
         let operation = descriptor!(
             api,
-            cublasLtMatmulDescCreate(product.compute, scalars),
+            cublasLtMatmulDescCreate(product.types.compute, product.types.scalars),
             cublasLtMatmulDescSetAttribute,
             cublasLtMatmulDescDestroy
         );
@@ -65,12 +69,25 @@ impl<'c> Plan<'c> {
         if case.bias {
             operation.set(api::MATMUL_BIAS_POINTER, product.addresses.bias)?;
         }
+        if case.precision == Precision::Fast {
+            operation.set(api::MATMUL_FAST_ACCUMULATION, 1i8)?;
+        }
+        if let Some(scaling) = case.scaling {
+            let addresses = product.ordered(product.addresses.scale_a, product.addresses.scale_b[0]);
+            for (side, address) in addresses.into_iter().enumerate() {
+                operation.set(api::MATMUL_SCALE_POINTERS[side], address)?;
+                if scaling == Scaling::Rows {
+                    operation.set(api::MATMUL_SCALE_MODES[side], api::SCALE_OUTER_VECTOR)?;
+                }
+            }
+        }
 
-        let [a, b, out] = product.matrices().map(|matrices| -> Result<Descriptor> {
+        let ([a, b, out], Types { operands, out: result, .. }) = (product.matrices(), product.types);
+        let [a, b, out] = [(a, operands), (b, operands), (out, result)].map(|(matrices, element)| -> Result<_> {
             let (rows, elements) = (matrices.leading() as u64, matrices.strides()[0] as u64);
             let layout = descriptor!(
                 api,
-                cublasLtMatrixLayoutCreate(product.element, rows, elements / rows, rows as i64),
+                cublasLtMatrixLayoutCreate(element, rows, elements / rows, rows as i64),
                 cublasLtMatrixLayoutSetAttribute,
                 cublasLtMatrixLayoutDestroy
             );
@@ -89,7 +106,7 @@ impl<'c> Plan<'c> {
             cublasLtMatmulPreferenceDestroy
         );
         preference.set(api::PREFERENCE_WORKSPACE_BYTES, WORKSPACE_BYTES as u64)?;
-        if case.dtype.bytes() == 2 {
+        if case.dtype.out().bytes() == 2 {
             // The other schemes add split-K's partial sums in the output's type.
             preference.set(api::PREFERENCE_REDUCTION_SCHEMES, api::REDUCE_IN_COMPUTE_TYPE)?;
         }

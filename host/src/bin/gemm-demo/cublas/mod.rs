@@ -8,81 +8,27 @@ macro_rules! call {
 }
 
 mod api;
+mod grouped;
 mod lt;
+mod product;
+
+pub use product::Addresses;
 
 use crate::{
-    case::{Case, Matrices, Order},
+    case::Case,
     failure::{Failure, Result},
     number::Dtype,
+    timing,
 };
 use api::{Api, Handle};
-use ferrogemm::{Buffer, Stream};
-use std::{cell::Cell, ffi::c_void, ptr::null_mut};
+use ferrogemm::{Buffer, Graph, Stream};
+use product::{Product, Types};
+use std::{cell::Cell, ptr::null_mut};
 
 const WORKSPACE_BYTES: usize = 32 << 20;
 
 fn status(call: &'static str, status: i32) -> Result<()> {
     if status == 0 { Ok(()) } else { Err(Failure::Cublas { call, status }) }
-}
-
-/// Where a case's operands are on the device.
-#[derive(Clone)]
-pub struct Addresses {
-    pub a: u64,
-    /// Calls take these in turn.
-    pub b: Vec<u64>,
-    pub bias: u64,
-    pub residual: u64,
-    pub out: u64,
-}
-
-/// A case in cuBLAS's terms, where the output is column-major. A row-major product becomes Cᵀ = Bᵀ·Aᵀ.
-#[derive(Clone)]
-struct Product {
-    case: Case,
-    addresses: Addresses,
-    element: i32,
-    compute: i32,
-}
-
-impl Product {
-    fn new(case: &Case, addresses: &Addresses) -> Self {
-        let (element, compute) = match case.dtype {
-            Dtype::F16 => (api::REAL_F16, api::COMPUTE_F32),
-            Dtype::Bf16 => (api::REAL_BF16, api::COMPUTE_F32),
-            Dtype::F32 => (api::REAL_F32, api::COMPUTE_F32),
-            Dtype::F64 => (api::REAL_F64, api::COMPUTE_F64),
-        };
-        Self { case: case.clone(), addresses: addresses.clone(), element, compute }
-    }
-
-    /// Puts what belongs to our A and B into cuBLAS's order.
-    fn ordered<T>(&self, a: T, b: T) -> [T; 2] {
-        if self.case.order == Order::ColumnMajor { [a, b] } else { [b, a] }
-    }
-
-    fn transposes(&self) -> [i32; 2] {
-        self.ordered(self.case.a_transposed.into(), self.case.b_transposed.into())
-    }
-
-    fn matrices(&self) -> [Matrices; 3] {
-        let [a, b] = self.ordered(self.case.a(), self.case.b());
-        [a, b, self.case.out()]
-    }
-
-    fn operands(&self, call: usize) -> [u64; 2] {
-        self.ordered(self.addresses.a, self.addresses.b[call % self.addresses.b.len()])
-    }
-
-    /// Pointers to 0 and 1 in the type of the sums.
-    fn zero_and_one(&self) -> [*const c_void; 2] {
-        static SINGLE: [f32; 2] = [0.0, 1.0];
-        static DOUBLE: [f64; 2] = [0.0, 1.0];
-        match self.case.dtype {
-            Dtype::F64 => DOUBLE.each_ref().map(|scalar| std::ptr::from_ref(scalar).cast()),
-            _ => SINGLE.each_ref().map(|scalar| std::ptr::from_ref(scalar).cast()),
-        }
-    }
 }
 
 pub struct Cublas {
@@ -114,46 +60,90 @@ impl Cublas {
         Ok(Some(Self { api, handle, stream: Cell::new(null_mut()), workspace, _workspace_owner: owner, name }))
     }
 
-    /// `cublasGemmEx`, unless the case has an epilogue, then cuBLASLt's first suggestion, if it has one.
+    /// Each way in which cuBLAS does the case, or the reason why that one failed.
     ///
     /// # Safety
     /// The addresses hold the case's operands, and nothing else uses them while a peer's work runs.
-    pub unsafe fn peers(&self, case: &Case, addresses: &Addresses) -> Result<Vec<Peer<'_>>> {
-        let peer = |name, plan| Peer { name, cublas: self, product: Product::new(case, addresses), plan };
-        let plain = (!case.has_epilogue()).then(|| peer("cublasGemmEx", None));
-        let planned = lt::Plan::new(self, &Product::new(case, addresses))?.map(|plan| peer("cuBLASLt", Some(plan)));
-        Ok(plain.into_iter().chain(planned).collect())
+    pub unsafe fn peers(&self, stream: &Stream, case: &Case, addresses: &Addresses) -> Vec<Result<Peer<'_>>> {
+        let product = Product::new(case, addresses);
+        let plain = |part: Product| {
+            let is_plain = !case.has_epilogue() && case.dtype != Dtype::Fp8;
+            Ok(is_plain.then_some(Work::Plain(part)))
+        };
+        let planned = |part: Product| Ok(lt::Plan::new(self, &part)?.map(|plan| Work::Planned(part, plan)));
+        let ways = match case.is_grouped() {
+            false => vec![("cublasGemmEx", plain(product.clone())), ("cuBLASLt", planned(product))],
+            true => vec![
+                (
+                    "cublasGemmGroupedBatchedEx",
+                    grouped::Call::new(self, stream, &product).map(|c| c.map(Work::Grouped)),
+                ),
+                ("graph of cublasGemmEx", self.graph(stream, product.parts().into_iter().map(plain))),
+                ("graph of cuBLASLt", self.graph(stream, product.parts().into_iter().map(planned))),
+            ],
+        };
+        let peer = |(name, work): (_, Result<Option<_>>)| {
+            Some(work.transpose()?.map(|work| Peer { name, cublas: self, work }))
+        };
+        ways.into_iter().filter_map(peer).collect()
+    }
+
+    /// The parts one after another, if cuBLAS has a way to do each.
+    fn graph<'c>(
+        &self,
+        stream: &Stream,
+        parts: impl Iterator<Item = Result<Option<Work<'c>>>>,
+    ) -> Result<Option<Work<'c>>> {
+        let Some(parts) = parts.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
+        let queue = |stream: &Stream| parts.iter().try_for_each(|part| self.queue(stream, part, 0));
+        // This loads the kernels, which is better not done in a capture.
+        queue(stream)?;
+        Ok(Some(Work::Graph(timing::capture(stream, queue)?)))
+    }
+
+    fn queue(&self, stream: &Stream, work: &Work, call: usize) -> Result<()> {
+        let (Self { api, handle, .. }, raw) = (self, stream.as_raw().cast());
+        // SAFETY: only `peers` makes work, and its caller vouched for the operands. The stream is borrowed, and the
+        // workspace lives as long as the handle.
+        unsafe {
+            if self.stream.replace(raw) != raw {
+                // Setting the stream makes cuBLAS forget its workspace.
+                call!(api, cublasSetStream_v2(*handle, raw))?;
+                call!(api, cublasSetWorkspace_v2(*handle, self.workspace, WORKSPACE_BYTES))?;
+            }
+            match work {
+                Work::Plain(product) => self.gemm_ex(product, call),
+                Work::Planned(product, plan) => plan.run(raw, product, call),
+                Work::Grouped(grouped) => grouped.run(*handle),
+                Work::Graph(graph) => Ok(graph.launch(stream)?),
+            }
+        }
     }
 
     /// # Safety
-    /// As for [`Self::peers`], and `stream` is alive.
-    unsafe fn gemm_ex(&self, stream: Handle, product: &Product, call: usize) -> Result<()> {
+    /// As for [`Self::peers`], and the handle's stream is alive.
+    unsafe fn gemm_ex(&self, product: &Product, call: usize) -> Result<()> {
         let Self { api, handle, .. } = self;
-        let Product { case, element, compute, .. } = product;
+        let (case, Types { operands: t, out: tc, compute, .. }) = (&product.case, product.types);
         let ([ta, tb], [a, b], c) = (product.transposes(), product.operands(call), product.addresses.out);
         let ([m, n], k) = (product.ordered(case.m as i32, case.n as i32), case.k as i32);
         let [lda, ldb, ldc] = product.matrices().map(|matrices| matrices.leading() as i32);
         let [sa, sb, sc] = product.matrices().map(|matrices| matrices.strides()[0] as i64);
-        let ([zero, one], t, algorithm) = (product.zero_and_one(), *element, api::DEFAULT_ALGORITHM);
-        // SAFETY: the caller vouches for the operands and the stream; the workspace lives as long as the handle.
+        let ([zero, one], algorithm) = (product.zero_and_one(), api::DEFAULT_ALGORITHM);
+        // SAFETY: the caller vouches for the operands and the stream.
         unsafe {
-            if self.stream.replace(stream) != stream {
-                // Setting the stream makes cuBLAS forget its workspace.
-                call!(api, cublasSetStream_v2(*handle, stream))?;
-                call!(api, cublasSetWorkspace_v2(*handle, self.workspace, WORKSPACE_BYTES))?;
-            }
             match case.batch as i32 {
                 1 => call!(
                     api,
                     cublasGemmEx(
-                        *handle, ta, tb, m, n, k, one, a, t, lda, b, t, ldb, zero, c, t, ldc, *compute, algorithm
+                        *handle, ta, tb, m, n, k, one, a, t, lda, b, t, ldb, zero, c, tc, ldc, compute, algorithm
                     )
                 ),
                 batch => call!(
                     api,
                     cublasGemmStridedBatchedEx(
-                        *handle, ta, tb, m, n, k, one, a, t, lda, sa, b, t, ldb, sb, zero, c, t, ldc, sc, batch,
-                        *compute, algorithm
+                        *handle, ta, tb, m, n, k, one, a, t, lda, sa, b, t, ldb, sb, zero, c, tc, ldc, sc, batch,
+                        compute, algorithm
                     )
                 ),
             }
@@ -168,23 +158,22 @@ impl Drop for Cublas {
     }
 }
 
+enum Work<'c> {
+    Plain(Product),
+    Planned(Product, lt::Plan<'c>),
+    Grouped(grouped::Call),
+    Graph(Graph),
+}
+
 /// One way for cuBLAS to do one case.
 pub struct Peer<'c> {
     pub name: &'static str,
     cublas: &'c Cublas,
-    product: Product,
-    plan: Option<lt::Plan<'c>>,
+    work: Work<'c>,
 }
 
 impl Peer<'_> {
     pub fn run(&self, stream: &Stream, call: usize) -> Result<()> {
-        let stream = stream.as_raw().cast();
-        // SAFETY: whoever made this peer vouched for the operands, and the stream is borrowed.
-        unsafe {
-            match &self.plan {
-                Some(plan) => plan.run(stream, &self.product, call),
-                None => self.cublas.gemm_ex(stream, &self.product, call),
-            }
-        }
+        self.cublas.queue(stream, &self.work, call)
     }
 }

@@ -5,12 +5,13 @@ use crate::{
     case::Case,
     cublas::Peer,
     failure::{Failure, Result},
+    number::Input,
     problem::{Problem, pool_for},
     session::Session,
     table::{self, Column, Table, or_dash},
     timing::{self, Contender, Effort},
 };
-use ferrogemm::{Error, Float, Rung, Stream, internal};
+use ferrogemm::{Error, Rung, Stream, internal};
 
 /// A step that is this many times slower than cuBLAS is timed alone, and not in turns with it. The tensor cores' power
 /// draw lowers the clock by a changing amount, which would hide the gain from one such rung to the next.
@@ -41,9 +42,9 @@ pub fn name(rung: Option<Rung>) -> String {
 }
 
 /// Prints each row as it comes.
-pub fn climb<T: Float>(session: &Session, case: &Case) -> Result<Climb> {
+pub fn climb<T: Input>(session: &Session, case: &Case) -> Result<Climb> {
     let pool = pool_for::<T>(session, [case])?;
-    let problem = Problem::new(session, &pool, case);
+    let problem = Problem::new(session, &pool, case)?;
     let rival = Rival::new(session, &problem)?;
     let table = heading(session, case);
 
@@ -86,13 +87,13 @@ impl Climb {
     }
 }
 
-fn measure<T: Float>(session: &Session, problem: &Problem<T>, rung: Option<Rung>, rival: &Rival) -> Result<Figures> {
+fn measure<T: Input>(session: &Session, problem: &Problem<T>, rung: Option<Rung>, rival: &Rival) -> Result<Figures> {
     let stream = &session.stream;
     let ours = |stream: &Stream, call| {
         problem.with_gemm(call, |gemm, out| rung.map_or(gemm, |rung| gemm.rung(rung)).run(stream, out))
     };
     let check = || match rung {
-        Some(Rung::Half2) => problem.with_half_sums().check(stream, || ours(stream, 0)),
+        Some(Rung::Half2) => problem.with_half_sums(session)?.check(stream, || ours(stream, 0)),
         _ => problem.check(stream, || ours(stream, 0)),
     };
     if session.is_emulated() {
@@ -116,9 +117,10 @@ struct Rival<'c> {
 }
 
 impl<'c> Rival<'c> {
-    fn new<T: Float>(session: &'c Session, problem: &Problem<T>) -> Result<Self> {
+    fn new<T: Input>(session: &'c Session, problem: &Problem<T>) -> Result<Self> {
         let peers = session.cublas().map_or(Ok(Vec::new()), |cublas| problem.peers(session, cublas));
-        let peers = peers.inspect_err(|failure| eprintln!("no peer: {failure}")).unwrap_or_default();
+        let works = |peer: Result<_>| peer.inspect_err(|failure| eprintln!("a peer is left out: {failure}")).ok();
+        let peers = peers?.into_iter().filter_map(works).collect();
         let mut rival = Self { peers, seconds_alone: None };
         if !rival.peers.is_empty() {
             rival.seconds_alone = rival.race(&session.stream, &[])?.1;

@@ -17,7 +17,7 @@ pub struct Arguments {
     #[arg(value_parser = rungs())]
     rung: Rung,
     /// The operands' type [default: f32 if the rung takes it, or else f16]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", value_parser = Dtype::floats())]
     dtype: Option<Dtype>,
 }
 

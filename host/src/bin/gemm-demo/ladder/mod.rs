@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     size: Option<usize>,
     /// Climb in this type alone [default: f32, then f16]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", value_parser = Dtype::floats())]
     dtype: Option<Dtype>,
     /// Draw the ladder and its roofline
     #[arg(long, value_name = "FILE.svg", num_args = 0..=1, default_missing_value = "ladder.svg")]

@@ -3,12 +3,12 @@
 use crate::{
     case::Case,
     failure::Result,
-    number::{Dtype, with_dtype},
+    number::{Dtype, Input, with_dtype},
     problem::{Problem, pool_for},
     session::Session,
 };
 use ferrogemm::{
-    Float, Rung,
+    Rung,
     internal::{self, Counters},
 };
 
@@ -43,10 +43,10 @@ impl Traffic {
 
     /// Counts a small product in an emulator of its own.
     pub fn of(rung: Rung, dtype: Dtype) -> Result<Self> {
-        fn count<T: Float>(rung: Rung, case: &Case) -> Result<Traffic> {
+        fn count<T: Input>(rung: Rung, case: &Case) -> Result<Traffic> {
             let session = Session::open_quietly(true)?;
             let pool = pool_for::<T>(&session, [case])?;
-            let problem = Problem::new(&session, &pool, case);
+            let problem = Problem::new(&session, &pool, case)?;
             let run = || problem.with_gemm(0, |gemm, out| gemm.rung(rung).run(&session.stream, out));
             Traffic::during(&session, case, run)
         }

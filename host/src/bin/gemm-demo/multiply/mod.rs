@@ -6,11 +6,14 @@ mod shapes;
 use crate::{
     atomic_file,
     failure::{Failure, Result},
-    number::Dtype,
+    number::{Dtype, Precision, one_of},
     session::Session,
     table,
 };
-use ferrogemm::{Float, Gemm, bf16, f16, internal::check::Expected};
+use ferrogemm::{
+    Float, Gemm, bf16, f16,
+    internal::check::{Arithmetic, Expected, Product, Sample},
+};
 use npy::{Array, describe};
 use shapes::Shapes;
 use std::{fs, path::PathBuf};
@@ -32,8 +35,11 @@ pub struct Arguments {
     #[arg(short, long, value_name = "C.npy")]
     output: PathBuf,
     /// The type to multiply in; a bf16 product is written as f32 [default: the wider of the files' types]
-    #[arg(long)]
+    #[arg(long, value_parser = Dtype::floats())]
     dtype: Option<Dtype>,
+    /// The arithmetic for f32
+    #[arg(long, default_value = "full", value_parser = one_of(&[Precision::Full, Precision::Split, Precision::Tf32]))]
+    precision: Precision,
 }
 
 /// A product whose shapes and type are settled.
@@ -41,6 +47,7 @@ struct Job<'a> {
     files: [Array; 2],
     shapes: Shapes,
     dtype: Dtype,
+    precision: Precision,
     output: &'a std::path::Path,
 }
 
@@ -48,15 +55,20 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     let files = [Array::open(&arguments.a)?, Array::open(&arguments.b)?];
     let shapes = Shapes::new(&files[0], &files[1])?;
     let dtype = arguments.dtype.map_or_else(|| wider_dtype(&files), Ok)?;
+    arguments.precision.check_suits(dtype)?;
     atomic_file::check_writable(&arguments.output)?;
 
-    let (job, session) = (Job { files, shapes, dtype, output: &arguments.output }, Session::open(emulate)?);
+    let (job, session) = (
+        Job { files, shapes, dtype, precision: arguments.precision, output: &arguments.output },
+        Session::open(emulate)?,
+    );
     match dtype {
         Dtype::F16 => job.run::<f16, f16>(&session, Dtype::F16),
         // NumPy has no bf16, so the sums are written as they are.
         Dtype::Bf16 => job.run::<bf16, f32>(&session, Dtype::F32),
         Dtype::F32 => job.run::<f32, f32>(&session, Dtype::F32),
         Dtype::F64 => job.run::<f64, f64>(&session, Dtype::F64),
+        Dtype::Fp8 | Dtype::Int8 => Err(Failure::Input(format!("{dtype} needs scales, which files do not have"))),
     }
 }
 
@@ -81,10 +93,11 @@ impl Job<'_> {
         let (device_a, device_b) = (stream.upload(&a)?, stream.upload(&b)?);
         let mut device_out = stream.zeros::<O>(shapes.out_elements())?;
         Gemm::new(device_a.view(shapes.a.layout())?, device_b.view(shapes.b.layout())?)
+            .precision(self.precision.library())
             .run(stream, device_out.view_mut(&shapes.out[..])?)?;
         let product = stream.download(&device_out)?;
 
-        check(shapes, &a, &b, &product)?;
+        check(shapes, self.precision.arithmetic(self.dtype), &a, &b, &product)?;
         let not_finite = product.iter().filter(|value| !value.is_finite()).count();
         if not_finite > 0 {
             eprintln!(
@@ -125,7 +138,7 @@ fn free_host_bytes() -> Option<f64> {
 }
 
 /// Compares the first, the last and some random elements with an f64 reference.
-fn check<T: Float, O: Float>(shapes: &Shapes, a: &[T], b: &[T], product: &[O]) -> Result<()> {
+fn check<T: Float, O: Float>(shapes: &Shapes, arithmetic: Arithmetic, a: &[T], b: &[T], product: &[O]) -> Result<()> {
     let Some(last) = product.len().checked_sub(1) else { return Ok(()) };
     let mut random = fastrand::Rng::with_seed(1);
     for offset in
@@ -133,16 +146,19 @@ fn check<T: Float, O: Float>(shapes: &Shapes, a: &[T], b: &[T], product: &[O]) -
     {
         let index = shapes.index_of(offset);
         let (mut in_a, mut in_b, rank) = (index.clone(), index.clone(), index.len());
-        let products = (0..shapes.k).map(|step| {
+        let pair = |step| {
             (in_a[rank - 1], in_b[rank - 2]) = (step, step);
-            a[shapes.a.offset(&in_a)].as_f64() * b[shapes.b.offset(&in_b)].as_f64()
-        });
-        let (sum, mass) = products.fold((0.0, 0.0), |(sum, mass), term: f64| (sum + term, mass + term.abs()));
+            (a[shapes.a.offset(&in_a)].as_f64(), b[shapes.b.offset(&in_b)].as_f64())
+        };
+        let pairs: Vec<_> = (0..shapes.k).map(pair).collect();
+        let (sum, mass) = pairs.iter().fold((0.0, 0.0), |(sum, mass), (a, b)| (sum + a * b, mass + f64::abs(a * b)));
         let expected = Expected::sum::<T>(sum, mass, shapes.k);
         // The bound is for finite numbers. Where the operands hold others, or a sum may overflow, there is none.
         let largest_sum = if size_of::<T>() == 8 { f64::MAX } else { f32::MAX.into() };
         let bounded = mass < largest_sum / 2.0 && sum.abs() + expected.bound::<O>() < O::max_value().as_f64();
-        if bounded && !expected.accepts(product[offset]) {
+        let (row, column) = (|[_, _, step]: [usize; 3]| pairs[step].0, |[_, step, _]: [usize; 3]| pairs[step].1);
+        let dot = Product { arithmetic, ..Product::new(shapes.k, &row, &column) };
+        if bounded && dot.reference::<T>(Sample::all([1; 3])).check(|_| product[offset]).is_err() {
             let got = product[offset].as_f64();
             return Err(Failure::Wrong(format!("the product is wrong at {index:?}: {got}, not {sum}")));
         }

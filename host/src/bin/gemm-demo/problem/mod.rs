@@ -1,28 +1,24 @@
 //! A [`Case`] laid over a [`Pool`]: something that can be run, by us or by cuBLAS, and checked.
 
+mod check;
+mod scales;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
 
 use crate::{
-    case::{Case, Matrices, Order},
+    case::{Case, Matrices},
     cublas::{Addresses, Cublas, Peer},
-    failure::{Failure, Result},
-    pool::Pool,
+    failure::Result,
+    number::Input,
+    pool::{Data, Pool},
     session::Session,
 };
-use ferrogemm::{
-    Float, Gemm, Layout, Stream, ViewMut,
-    internal::check::{Elements, Product, Reference, Sample},
-};
+use ferrogemm::{Buffer, Gemm, Layout, Stream, ViewMut, internal::check::Reference};
+use scales::Scales;
 use std::cell::OnceCell;
 
 /// Operands start on multiples of this many elements, as if each had an allocation of its own.
 const ALIGNMENT: usize = 256;
-/// A check reads back about this many whole lines of the output, and compares this many elements of each.
-const CHECKED_LINES: usize = 8;
-const CHECKED_IN_LINE: usize = 24;
-/// Fewer are compared where the reference would read more operand values than this.
-const MOST_REFERENCE_READS: usize = 1 << 19;
 
 /// Where each operand starts among the pool's inputs. A is first.
 #[derive(Clone, Copy)]
@@ -55,33 +51,45 @@ impl Placement {
     }
 }
 
-/// A pool with room for any one of `cases`.
-pub fn pool_for<'c, T: Float>(session: &Session, cases: impl IntoIterator<Item = &'c Case>) -> Result<Pool<T>> {
-    let (mut inputs, mut output) = (1, 1);
-    for case in cases.into_iter().flat_map(|case| [case.clone(), case.for_cublas()]) {
+/// A pool with room for any one of `cases`, which all take the same data.
+pub fn pool_for<'c, T: Input>(session: &Session, cases: impl IntoIterator<Item = &'c Case>) -> Result<Pool<T, T::Out>> {
+    let (mut inputs, mut output, mut data) = (1, 1, Data::Normal);
+    for case in cases.into_iter().flat_map(|case| [Some(case.clone()), case.for_cublas()]).flatten() {
         inputs = inputs.max(Placement::new(&case, session.l2_bytes()).end());
         output = output.max(case.out().elements());
+        data = case.data;
     }
-    Pool::new(&session.stream, inputs, output)
+    Pool::new(&session.stream, data, inputs, output)
 }
 
-pub struct Problem<'p, T: Float> {
+pub struct Problem<'p, T: Input> {
     pub case: Case,
-    pool: &'p Pool<T>,
+    pool: &'p Pool<T, T::Out>,
     placement: Placement,
+    /// Of A and of B.
+    scales: Option<[Scales; 2]>,
+    group_sizes: Option<Buffer<i32>>,
     half_sums: bool,
-    reference: OnceCell<Reference>,
+    references: OnceCell<Vec<Reference>>,
 }
 
-impl<'p, T: Float> Problem<'p, T> {
-    pub fn new(session: &Session, pool: &'p Pool<T>, case: &Case) -> Self {
-        let placement = Placement::new(case, session.l2_bytes());
-        Self { case: case.clone(), pool, placement, half_sums: false, reference: OnceCell::new() }
+impl<'p, T: Input> Problem<'p, T> {
+    pub fn new(session: &Session, pool: &'p Pool<T, T::Out>, case: &Case) -> Result<Self> {
+        let sizes: Vec<_> = case.groups.iter().map(|&rows| rows as i32).collect();
+        Ok(Self {
+            case: case.clone(),
+            pool,
+            placement: Placement::new(case, session.l2_bytes()),
+            scales: case.scaling.map(|scaling| Scales::pair(&session.stream, case, scaling)).transpose()?,
+            group_sizes: case.is_grouped().then(|| session.stream.upload(&sizes)).transpose()?,
+            half_sums: false,
+            references: OnceCell::new(),
+        })
     }
 
     /// The same problem, checked against the `half2` rung's wider bound.
-    pub fn with_half_sums(&self) -> Self {
-        Self { case: self.case.clone(), half_sums: true, reference: OnceCell::new(), ..*self }
+    pub fn with_half_sums(&self, session: &Session) -> Result<Self> {
+        Ok(Self { half_sums: true, ..Self::new(session, self.pool, &self.case)? })
     }
 
     /// After how many calls the operands come round again.
@@ -93,16 +101,25 @@ impl<'p, T: Float> Problem<'p, T> {
     pub fn with_gemm<R>(
         &self,
         call: usize,
-        action: impl FnOnce(Gemm<'p, T>, ViewMut<'_, T>) -> ferrogemm::Result<R>,
+        action: impl FnOnce(Gemm<'_, T>, ViewMut<'_, T::Out>) -> ferrogemm::Result<R>,
     ) -> Result<R> {
         let (case, inputs, b) = (&self.case, &self.pool.inputs, self.placement.b_of_call(call));
         let mut gemm = Gemm::new(inputs.view(layout(case.a(), 0))?, inputs.view(layout(case.b(), b))?);
-        gemm = gemm.activation(case.activation);
-        if case.bias {
-            gemm = gemm.bias(inputs.view(Layout::strided([case.n], [1]).offset(self.placement.bias))?);
+        gemm = gemm.precision(case.precision.library()).activation(case.activation);
+        if let Some([a, b]) = &self.scales {
+            gemm = gemm.scale_a(a.view()?).scale_b(b.view()?);
         }
-        if case.residual {
-            gemm = gemm.residual(inputs.view(layout(case.out(), self.placement.residual))?);
+        if let Some(sizes) = &self.group_sizes {
+            gemm = gemm.groups(sizes.view([case.groups.len()])?);
+        }
+        let term = |wanted: bool, layout| {
+            wanted.then(|| inputs.view(layout)).transpose().map(|view| view.and_then(T::as_term))
+        };
+        if let Some(bias) = term(case.bias, Layout::strided([case.n], [1]).offset(self.placement.bias))? {
+            gemm = gemm.bias(bias);
+        }
+        if let Some(residual) = term(case.residual, layout(case.out(), self.placement.residual))? {
+            gemm = gemm.residual(residual);
         }
         if case.gate {
             gemm = gemm.gate(inputs.view(layout(case.b(), b + self.placement.b_stride / 2))?);
@@ -115,94 +132,32 @@ impl<'p, T: Float> Problem<'p, T> {
         self.with_gemm(call, |gemm, out| gemm.run(stream, out))
     }
 
-    /// The ways in which cuBLAS does this problem, on the same memory. Each has been seen to compute the product.
-    pub fn peers<'c>(&self, session: &Session, cublas: &'c Cublas) -> Result<Vec<Peer<'c>>> {
-        let problem = Self::new(session, self.pool, &self.case.for_cublas());
+    /// The ways in which cuBLAS does this problem, on the same memory. Each has been seen to compute the product, or
+    /// is the reason why it did not.
+    pub fn peers<'c>(&self, session: &'c Session, cublas: &'c Cublas) -> Result<Vec<Result<Peer<'c>>>> {
+        let stand_in = self.case.for_cublas().map(|case| Self::new(session, self.pool, &case)).transpose()?;
+        let problem = stand_in.as_ref().unwrap_or(self);
         let (stream, placement) = (&session.stream, problem.placement);
         let inputs = self.pool.inputs.view([1])?.device_ptr(stream)? as u64;
         let address = |offset: usize| inputs + (offset * size_of::<T>()) as u64;
+        // A stand-in's scales are the first of our own, which outlive it.
+        let [scale_a, scale_b] = match &self.scales {
+            Some(scales) => scales.each_ref().map(|scales| scales.addresses(stream)),
+            None => [Ok(vec![0]), Ok(vec![0])],
+        };
         let addresses = Addresses {
             a: inputs,
             b: (0..placement.b_copies).map(|call| address(placement.b_of_call(call))).collect(),
+            scale_a: scale_a?[0],
+            scale_b: scale_b?,
             bias: address(placement.bias),
             residual: address(placement.residual),
             out: self.pool.output.borrow_mut().view_mut([1])?.device_ptr(stream)? as u64,
         };
-        // SAFETY: the pool has room for this case and outlives the measurement, and all of it is on one stream.
-        let peers = unsafe { cublas.peers(&problem.case, &addresses) }?;
-
-        let problem = if self.case.gate { &problem } else { self };
-        for peer in &peers {
-            let output = problem.sampled_output(stream, || peer.run(stream, 0))?;
-            // This is no test of cuBLAS's rounding: it only shows that it was asked for the same product.
-            let allowance = 0.05 * (self.case.k as f64).sqrt().max(4.0);
-            let close = |(got, want): (&T, f64)| (got.as_f64() - want).abs() <= allowance;
-            if !output.iter().zip(problem.reference().values()).all(close) {
-                return Err(Failure::Wrong(format!("{} gives another result", peer.name)));
-            }
-        }
-        Ok(peers)
-    }
-
-    /// Fails with [`Failure::Wrong`] unless `run`, which queues call 0, writes the right result.
-    pub fn check(&self, stream: &Stream, run: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut output = self.sampled_output(stream, run)?.into_iter();
-        let checked = self.reference().check(|_| output.next().unwrap_or_else(T::nan));
-        checked.map_err(|mismatch| Failure::Wrong(format!("wrong result: {mismatch}")))
-    }
-
-    /// What `run` writes at the reference's sample. The lines that hold it are filled with NaN first, and must
-    /// come back with none.
-    fn sampled_output(&self, stream: &Stream, run: impl FnOnce() -> Result<()>) -> Result<Vec<T>> {
-        let (out, sample) = (self.case.out(), self.reference().sample());
-        let length = out.leading();
-        let mut starts: Vec<_> = sample.indices().map(|index| out.offset(index) / length * length).collect();
-        starts.sort_unstable();
-        starts.dedup();
-        let line = |start: usize| Layout::packed([length]).offset(start);
-
-        let mut lines = vec![vec![T::nan(); length]; starts.len()];
-        for (&start, values) in starts.iter().zip(&lines) {
-            stream.write(values, self.pool.output.borrow_mut().view_mut(line(start))?)?;
-        }
-        run()?;
-        for (&start, values) in starts.iter().zip(&mut lines) {
-            stream.read(self.pool.output.borrow().view(line(start))?, values)?;
-            if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-                let ([batch, row, column], got) = (out.index_of(start + at), values[at].as_f64());
-                let place = format!("batch {batch}, row {row}, column {column}");
-                return Err(Failure::Wrong(format!("wrong result: {place} is {got}, or was never written")));
-            }
-        }
-        let value = |offset: usize| lines[starts.partition_point(|&start| start <= offset) - 1][offset % length];
-        Ok(sample.indices().map(|index| value(out.offset(index))).collect())
-    }
-
-    /// The right values after call 0, at the corners, along the edges and within.
-    fn reference(&self) -> &Reference {
-        self.reference.get_or_init(|| {
-            let (case, placement) = (&self.case, self.placement);
-            let elements = |of: Matrices, start: usize| move |index| self.pool.value(start + of.offset(index));
-            let (a, b) = (elements(case.a(), 0), elements(case.b(), placement.b));
-            let gate = elements(case.b(), placement.b + placement.b_stride / 2);
-            let residual = elements(case.out(), placement.residual);
-            let bias = |[_, _, column]: [usize; 3]| self.pool.value(placement.bias + column);
-            let product = Product {
-                gate: case.gate.then_some(&gate as Elements),
-                bias: case.bias.then_some(&bias as Elements),
-                residual: case.residual.then_some(&residual as Elements),
-                activation: case.activation,
-                random_signs: true,
-                half_sums: self.half_sums,
-                ..Product::new(case.k, &a, &b)
-            };
-
-            let batches = case.batch.min(3);
-            let affordable = MOST_REFERENCE_READS / (2 * batches * case.k.max(1));
-            let [lines, within] = [CHECKED_LINES / batches, CHECKED_IN_LINE].map(|most| most.min(affordable).max(3));
-            let [rows, columns] = if case.order == Order::RowMajor { [lines, within] } else { [within, lines] };
-            product.reference::<T>(Sample::spread([case.batch, case.m, case.n], [batches, rows, columns]))
-        })
+        // SAFETY: the pool has room for this case, it and `self` outlive the measurement, and all is on one stream.
+        let peers = unsafe { cublas.peers(stream, &problem.case, &addresses) };
+        let seen = |peer: Peer<'c>| problem.check_roughly(stream, peer.name, || peer.run(stream, 0)).map(|()| peer);
+        Ok(peers.into_iter().map(|peer| peer.and_then(seen)).collect())
     }
 }
 

@@ -1,11 +1,15 @@
 use super::*;
-use crate::number::Dtype;
+use crate::{
+    case::Order,
+    failure::Failure,
+    number::{Dtype, Precision, with_dtype},
+};
 use ferrogemm::Activation;
 
 fn with_problem(case: &Case, test: impl FnOnce(&Stream, &Problem<f32>)) {
     let session = Session::open_quietly(true).unwrap();
     let pool = pool_for(&session, [case]).unwrap();
-    test(&session.stream, &Problem::new(&session, &pool, case));
+    test(&session.stream, &Problem::new(&session, &pool, case).unwrap());
 }
 
 #[test]
@@ -15,6 +19,37 @@ fn the_reference_follows_layouts_and_epilogues() {
     let gated = Case { gate: true, activation: Activation::Silu, ..plain.clone() };
     for case in [Case { order: Order::ColumnMajor, ..plain }, fused, gated] {
         with_problem(&case, |stream, problem| problem.check(stream, || problem.run(stream, 0)).unwrap());
+    }
+}
+
+#[test]
+fn the_reference_follows_each_format_and_rejects_another_product() {
+    fn check<T: Input>(case: &Case) {
+        let session = Session::open_quietly(true).unwrap();
+        let (stream, pool) = (&session.stream, pool_for::<T>(&session, [case]).unwrap());
+        let [problem, other] = [case.clone(), Case { a_transposed: true, ..case.clone() }]
+            .map(|case| Problem::new(&session, &pool, &case).unwrap());
+        problem.check(stream, || problem.run(stream, 0)).unwrap();
+        assert!(matches!(problem.check(stream, || other.run(stream, 0)), Err(Failure::Wrong(_))), "{}", case.name());
+    }
+    let plain = |dtype| Case::new(dtype, [24, 144, 272]).transposed([false, true]);
+    for case in [
+        Case { precision: Precision::Tf32, ..plain(Dtype::F32) },
+        Case { precision: Precision::Split, ..plain(Dtype::F32) },
+    ] {
+        with_dtype!(case.dtype, check(&case));
+    }
+}
+
+#[test]
+fn errors_are_normwise_and_beside_an_identity_elementwise() {
+    for data in [Data::Positive, Data::LogUniform { decades: 6 }, Data::Identity { side: 20, decades: 6 }] {
+        with_problem(&Case { data, ..Case::new(Dtype::F32, [20, 12, 20]) }, |stream, problem| {
+            let error =
+                |alpha| problem.error(stream, || problem.with_gemm(0, |gemm, out| gemm.alpha(alpha).run(stream, out)));
+            assert!(error(1.0).unwrap() < 2e-7, "{data}");
+            assert!((error(1.25).unwrap() - 0.25).abs() < 1e-6, "{data}");
+        });
     }
 }
 
