@@ -1,10 +1,11 @@
 //! Matrices on the host: a layout over memory, whatever the element type.
 
+use super::stored::{OnDevice, Stored, with_type};
 use ferrogemm::internal::abi::DType;
-use ferrogemm::{Buffer, Float, Layout, Stream, bf16, f16};
+use ferrogemm::{Buffer, Layout, Stream};
 use std::fmt;
 
-/// Surrounds an output. Every type holds it, and unlike NaN it shows when NaN is written over it.
+/// Surrounds an output. Unlike NaN it shows when NaN is written over it.
 pub const GUARD: f64 = -37.25;
 const GUARD_ELEMENTS: usize = 300;
 
@@ -52,7 +53,7 @@ pub fn split(layout: &Layout) -> (&[usize], usize, usize) {
 }
 
 /// Calls `visit` with the index and the position of each element.
-pub fn for_each_element(layout: &Layout, mut visit: impl FnMut([usize; 3], usize)) {
+fn for_each_element(layout: &Layout, mut visit: impl FnMut([usize; 3], usize)) {
     let (batch, rows, cols) = split(layout);
     let positions = Positions::new(layout, batch);
     for batch in 0..positions.batches.len() {
@@ -63,12 +64,7 @@ pub fn for_each_element(layout: &Layout, mut visit: impl FnMut([usize; 3], usize
 }
 
 fn round(dtype: DType, value: f64) -> f64 {
-    match dtype {
-        DType::F16 => f16::from_f32(value as f32).into(),
-        DType::BF16 => bf16::from_f32(value as f32).into(),
-        DType::F32 => (value as f32).into(),
-        _ => value,
-    }
+    with_type!(dtype, T => T::narrow(value).widen())
 }
 
 impl Array {
@@ -95,7 +91,8 @@ impl Array {
     ) -> Self {
         let reach = |(&size, &stride): (&usize, &isize)| size.saturating_sub(1) * stride.max(0) as usize;
         let last: usize = layout.sizes().iter().zip(layout.strides()).map(reach).sum();
-        let mut memory = vec![filler; layout.start() + if layout.is_empty() { 0 } else { last + 1 } + tail];
+        let mut memory =
+            vec![round(dtype, filler); layout.start() + if layout.is_empty() { 0 } else { last + 1 } + tail];
         for_each_element(&layout, |index, position| memory[position] = round(dtype, value(index)));
         Self { dtype, layout, memory }
     }
@@ -106,8 +103,12 @@ impl Array {
         move |index| self.memory[positions.of(index)]
     }
 
-    pub fn upload<T: Float>(&self, stream: &Stream) -> ferrogemm::Result<Buffer<T>> {
-        stream.upload(&self.memory.iter().map(|&value| T::round_from(value)).collect::<Vec<_>>())
+    pub fn upload<T: Stored>(&self, stream: &Stream) -> ferrogemm::Result<Buffer<T>> {
+        stream.upload(&self.memory.iter().map(|&value| T::narrow(value)).collect::<Vec<_>>())
+    }
+
+    pub fn load(&self, stream: &Stream) -> ferrogemm::Result<OnDevice> {
+        Ok(with_type!(self.dtype, T => OnDevice::new(self.upload::<T>(stream)?, self.layout)))
     }
 }
 

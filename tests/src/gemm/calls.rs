@@ -1,12 +1,12 @@
 //! The call itself: repeated, chained, captured, and made from other streams and threads.
 
-use super::FLOATS;
 use super::loaded::{label, load};
+use super::mode::{MODES, Mode};
 use super::paths::each_family;
 use super::recipe::Recipe;
 use crate::harness::{Case, Outcome, cases};
 use anyhow::ensure;
-use ferrogemm::internal::{self, abi::DType};
+use ferrogemm::internal;
 use ferrogemm::{Gemm, Gpu, bf16, f16};
 
 pub fn cases() -> Vec<Case> {
@@ -19,9 +19,8 @@ pub fn cases() -> Vec<Case> {
         planning_runs_nothing,
         one_buffer_can_hold_operands_and_output,
     ];
-    for dtype in FLOATS {
-        let case =
-            |name, k, runs| Case::new(format!("{name}::{}", dtype.name()), move |gpu| repeats(gpu, dtype, k, runs));
+    for mode in MODES {
+        let case = |name, k, runs| mode.case(name, move |gpu, mode| repeats(gpu, mode, k, runs));
         cases.extend([
             case("the_same_bits_3_times", 1024, 3),
             case("the_same_bits_100_times", 65536, 100).gpu_only().heavy(),
@@ -31,8 +30,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// A deep product is split along k, and its pieces finish in any order.
-fn repeats(gpu: &Gpu, dtype: DType, k: usize, runs: usize) -> Outcome {
-    let problem = Recipe { integers: false, wide: true, ..Recipe::new(dtype, [16, 16, k]) }.problem();
+fn repeats(gpu: &Gpu, mode: Mode, k: usize, runs: usize) -> Outcome {
+    let problem = Recipe { integers: false, wide: true, ..Recipe::new(mode, [16, 16, k]) }.problem();
     let mut loaded = load(gpu, &problem)?;
     for path in each_family(loaded.candidates()?) {
         let first = loaded.check(&path)?;

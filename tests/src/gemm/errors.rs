@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// Requires a refusal whose message has each of `words`.
-fn refused(outcome: ferrogemm::Result<()>, words: &[&str]) -> Outcome {
+pub fn refused(outcome: ferrogemm::Result<()>, words: &[&str]) -> Outcome {
     let Err(error @ Error::InvalidArgument { .. }) = outcome else { bail!("{outcome:?} is no refusal of {words:?}") };
     ensure!(words.iter().all(|word| error.to_string().contains(word)), "\"{error}\" lacks one of {words:?}");
     Ok(())

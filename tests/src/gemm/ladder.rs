@@ -2,8 +2,9 @@
 
 use super::array::Array;
 use super::loaded::load;
+use super::placement::Placement;
 use super::problem::Problem;
-use super::recipe::{Placement, Recipe, Term};
+use super::recipe::{Recipe, Term};
 use crate::harness::{Case, Outcome, cases};
 use anyhow::ensure;
 use ferrogemm::internal::abi::ladder::{VARIANTS, Variant};

@@ -3,8 +3,9 @@
 use super::array::Array;
 use super::loaded::{label, load};
 use super::paths::{each_family, expect};
+use super::placement::Placement;
 use super::problem::Problem;
-use super::recipe::{Placement, Recipe, Term};
+use super::recipe::{Recipe, Term};
 use crate::harness::{Case, Outcome, cases, note};
 use anyhow::{Context, ensure};
 use ferrogemm::internal::abi::DType;
@@ -97,7 +98,7 @@ fn strides_past_4_gib(gpu: &Gpu) -> Outcome {
     const PITCH: usize = 100_000_000;
     let stream = gpu.stream()?;
     let problem = Recipe::new(DType::F16, [SIDE; 3]).problem();
-    let (reference, mut memory) = (problem.reference::<f16>(), stream.zeros::<f16>(SIDE * PITCH)?);
+    let (reference, mut memory) = (problem.references().remove(0), stream.zeros::<f16>(SIDE * PITCH)?);
     let mut got = [f16::ZERO; SIDE * SIDE];
     for strides in [[PITCH as isize, 1], [1, PITCH as isize]] {
         // The three matrices lie side by side, along the axis of adjacent elements.

@@ -1,191 +1,135 @@
-//! A problem on a device, with its element types out of sight.
+//! A problem on a device, run and checked.
 
-use super::array::Array;
+use super::inputs::{Action, Inputs, Path};
 use super::problem::Problem;
+use super::stored::{OnDevice, Stored, with_type};
 use crate::harness::{Outcome, note};
-use anyhow::{Context, Result, bail};
-use ferrogemm::internal::abi::DType;
+use anyhow::{Context, Result, bail, ensure};
+use ferrogemm::internal::Candidate;
 use ferrogemm::internal::check::Reference;
-use ferrogemm::internal::{self, Candidate};
-use ferrogemm::{Buffer, Float, Gemm, Gpu, Stream, bf16, f16};
+use ferrogemm::{Error, Gpu, Layout, Stream};
+use std::borrow::Cow;
 use std::cell::OnceCell;
-
-/// How to run a product: as a given candidate, or as the planner chooses.
-pub type Path = Option<Candidate>;
 
 pub fn label(path: &Path) -> &str {
     path.as_ref().map_or("the planner's choice", |candidate| &candidate.label)
 }
 
 /// A problem whose operands are on a device.
-pub trait Loaded {
+pub struct Loaded<'a> {
+    problem: Cow<'a, Problem>,
+    pub stream: Stream,
+    inputs: Inputs,
+    before: OnDevice,
+    out: OnDevice,
+    references: OnceCell<Vec<Reference>>,
+}
+
+pub fn load<'a>(gpu: &Gpu, problem: &'a Problem) -> Result<Loaded<'a>> {
+    let stream = gpu.stream()?;
+    if let Some(bytes) = problem.scratch_limit {
+        stream.set_scratch_limit(bytes);
+    }
+    let (inputs, before, out) =
+        (Inputs::upload(&stream, problem)?, problem.out.load(&stream)?, problem.out.load(&stream)?);
+    Ok(Loaded { problem: Cow::Borrowed(problem), stream, inputs, before, out, references: OnceCell::new() })
+}
+
+impl Loaded<'_> {
     /// Every way to run it, best first.
-    fn candidates(&mut self) -> Result<Vec<Candidate>>;
+    pub fn candidates(&mut self) -> Result<Vec<Candidate>> {
+        let candidates = self.inputs.call(&self.problem, &self.stream, &mut self.out, Action::ListCandidates);
+        candidates.with_context(|| format!("planning {}", self.problem))
+    }
 
     /// Runs it and returns the output's whole buffer, having checked the guards but not the result.
-    fn run(&mut self, path: &Path) -> Result<Vec<f64>>;
+    pub fn run(&mut self, path: &Path) -> Result<Vec<f64>> {
+        self.multiply(path).map_err(|error| self.blame(error, path))
+    }
 
     /// The same, and checks every element against the reference.
-    fn check(&mut self, path: &Path) -> Result<Vec<f64>>;
+    pub fn check(&mut self, path: &Path) -> Result<Vec<f64>> {
+        let memory = self.run(path)?;
+        self.verify(&memory).map_err(|error| self.blame(error, path))?;
+        Ok(memory)
+    }
+
+    /// Captures it once, and checks a launch of that graph with each of these sizes of the groups.
+    pub fn check_replays(&mut self, path: &Path, each_sizes: &[Vec<i32>]) -> Outcome {
+        let record =
+            |stream: &Stream| self.inputs.call(&self.problem, stream, &mut self.out, Action::Run(path)).map(drop);
+        let graph = self.stream.capture(record)?;
+        each_sizes.iter().try_for_each(|sizes| {
+            (self.problem.to_mut().groups, self.references) = (Some(sizes.clone()), OnceCell::new());
+            self.inputs.regroup(&self.stream, sizes)?;
+            self.reset(path)?;
+            graph.launch(&self.stream)?;
+            let outcome = self.result().and_then(|memory| self.verify(&memory));
+            outcome.map_err(|error| self.blame(error.context("in a graph"), path))
+        })
+    }
+
+    fn reset(&mut self, path: &Path) -> Outcome {
+        note(format!("{} on {}", label(path), self.problem));
+        Ok(self.out.restore(&self.stream, &self.before)?)
+    }
+
+    fn multiply(&mut self, path: &Path) -> Result<Vec<f64>> {
+        self.reset(path)?;
+        self.inputs.call(&self.problem, &self.stream, &mut self.out, Action::Run(path))?;
+        self.result()
+    }
+
+    /// Waits, which must report a bad size of a group if there is one, and checks the guards.
+    fn result(&self) -> Result<Vec<f64>> {
+        let bad_sizes = self.problem.bad_sizes();
+        match self.stream.synchronize() {
+            Ok(()) => ensure!(bad_sizes.is_empty(), "none of the sizes {bad_sizes:?} was reported"),
+            Err(Error::BadSize { size, most, .. }) if bad_sizes.contains(&(size, most)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let memory = self.out.download(&self.stream)?;
+        self.problem.check_guards(&memory)?;
+        Ok(memory)
+    }
+
+    fn verify(&self, memory: &[f64]) -> Outcome {
+        self.problem.verify(self.references.get_or_init(|| self.problem.references()), memory)
+    }
+
+    fn blame(&mut self, error: anyhow::Error, path: &Path) -> anyhow::Error {
+        let planned = path.is_none().then(|| self.candidates().ok()?.into_iter().next()).flatten();
+        let planned = planned.map_or(String::new(), |candidate| format!(" ({})", candidate.label));
+        error.context(format!("{}{planned} on {}", label(path), self.problem))
+    }
 
     /// Runs one batch of `copies` of it, and requires the right bits of each. Its output must be a packed matrix, and
     /// its result exact.
-    fn check_copies(&mut self, copies: usize, choose: &dyn Fn(Vec<Candidate>) -> Vec<Path>) -> Outcome;
-}
-
-pub fn load<'a>(gpu: &Gpu, problem: &'a Problem) -> Result<Box<dyn Loaded + 'a>> {
-    Ok(match (problem.a.dtype, problem.out.dtype) {
-        (DType::F16, DType::F16) => Box::new(Typed::<f16, f16>::new(gpu, problem)?),
-        (DType::F16, DType::F32) => Box::new(Typed::<f16, f32>::new(gpu, problem)?),
-        (DType::BF16, DType::BF16) => Box::new(Typed::<bf16, bf16>::new(gpu, problem)?),
-        (DType::BF16, DType::F32) => Box::new(Typed::<bf16, f32>::new(gpu, problem)?),
-        (DType::F32, DType::F32) => Box::new(Typed::<f32, f32>::new(gpu, problem)?),
-        (DType::F64, DType::F64) => Box::new(Typed::<f64, f64>::new(gpu, problem)?),
-        types => bail!("there is no product of types {types:?}"),
-    })
-}
-
-/// A bias or a residual, of the operands' type or the output's.
-enum Term<T: Float, O: Float> {
-    Operands(Buffer<T>),
-    Output(Buffer<O>),
-}
-
-struct Inputs<T: Float, O: Float> {
-    a: Buffer<T>,
-    b: Buffer<T>,
-    gate: Option<Buffer<T>>,
-    bias: Option<Term<T, O>>,
-    residual: Option<Term<T, O>>,
-}
-
-impl<T: Float, O: Float> Inputs<T, O> {
-    fn upload(stream: &Stream, problem: &Problem) -> Result<Self> {
-        let term = |array: &Array| match array.dtype == problem.a.dtype {
-            true => array.upload(stream).map(Term::Operands),
-            false => array.upload(stream).map(Term::Output),
-        };
-        Ok(Self {
-            a: problem.a.upload(stream)?,
-            b: problem.b.upload(stream)?,
-            gate: problem.gate.as_ref().map(|gate| gate.upload(stream)).transpose()?,
-            bias: problem.bias.as_ref().map(term).transpose()?,
-            residual: problem.residual.as_ref().map(term).transpose()?,
-        })
-    }
-
-    /// The call, with `batch` put before the axes of `a`.
-    fn gemm(&self, problem: &Problem, batch: &[usize]) -> Result<Gemm<'_, T>> {
-        let a = self.a.view(problem.a.layout)?.broadcast(&[batch, problem.a.layout.sizes()].concat()[..])?;
-        let gemm = Gemm::new(a, self.b.view(problem.b.layout)?);
-        let gemm = problem.rung.map_or(gemm, |rung| gemm.rung(rung));
-        let mut gemm = gemm.alpha(problem.alpha).beta(problem.beta).activation(problem.activation);
-        if let Some((gate, array)) = self.gate.as_ref().zip(problem.gate.as_ref()) {
-            gemm = gemm.gate(gate.view(array.layout)?);
-        }
-        gemm = match self.bias.as_ref().zip(problem.bias.as_ref()) {
-            Some((Term::Operands(bias), array)) => gemm.bias(bias.view(array.layout)?),
-            Some((Term::Output(bias), array)) => gemm.bias(bias.view(array.layout)?),
-            None => gemm,
-        };
-        Ok(match self.residual.as_ref().zip(problem.residual.as_ref()) {
-            Some((Term::Operands(residual), array)) => gemm.residual(residual.view(array.layout)?),
-            Some((Term::Output(residual), array)) => gemm.residual(residual.view(array.layout)?),
-            None => gemm,
-        })
-    }
-}
-
-struct Typed<'a, T: Float, O: Float> {
-    problem: &'a Problem,
-    stream: Stream,
-    inputs: Inputs<T, O>,
-    before: Vec<O>,
-    out: Buffer<O>,
-    reference: OnceCell<Reference>,
-}
-
-impl<'a, T: Float, O: Float> Typed<'a, T, O> {
-    fn new(gpu: &Gpu, problem: &'a Problem) -> Result<Self> {
-        let stream = gpu.stream()?;
-        if let Some(bytes) = problem.scratch_limit {
-            stream.set_scratch_limit(bytes);
-        }
-        let before: Vec<_> = problem.out.memory.iter().map(|&value| O::round_from(value)).collect();
-        let (inputs, out) = (Inputs::upload(&stream, problem)?, stream.zeros(before.len())?);
-        Ok(Self { problem, stream, inputs, before, out, reference: OnceCell::new() })
-    }
-
-    fn multiply(&mut self, path: &Path) -> Result<Vec<O>> {
-        note(format!("{} on {}", label(path), self.problem));
-        self.stream.write(&self.before, self.out.view_mut([self.before.len()])?)?;
-        let (gemm, out) = (self.inputs.gemm(self.problem, &[])?, self.out.view_mut(self.problem.out.layout)?);
-        match path {
-            Some(candidate) => internal::run_candidate(&gemm, &self.stream, out, candidate)?,
-            None => gemm.run(&self.stream, out)?,
-        }
-        Ok(self.stream.download(&self.out)?)
-    }
-
-    fn verify(&self, memory: &[O]) -> Outcome {
-        let (reference, positions) =
-            (self.reference.get_or_init(|| self.problem.reference::<T>()), self.problem.positions());
-        Ok(reference.check(|index| memory[positions.of(index)])?)
-    }
-
-    fn checked(&mut self, path: &Path, verify: bool) -> Result<Vec<f64>> {
-        let outcome = self.multiply(path).and_then(|memory| {
-            if verify {
-                self.verify(&memory)?;
-            }
-            self.problem.check_guards(&memory)?;
-            Ok(memory.into_iter().map(O::as_f64).collect())
-        });
-        outcome.with_context(|| {
-            let planned = path.is_none().then(|| self.candidates().ok()?.into_iter().next()).flatten();
-            let planned = planned.map_or(String::new(), |candidate| format!(" ({})", candidate.label));
-            format!("{}{planned} on {}", label(path), self.problem)
-        })
-    }
-}
-
-impl<T: Float, O: Float> Loaded for Typed<'_, T, O> {
-    fn candidates(&mut self) -> Result<Vec<Candidate>> {
-        let (gemm, out) = (self.inputs.gemm(self.problem, &[])?, self.out.view_mut(self.problem.out.layout)?);
-        internal::candidates(&gemm, &self.stream, &out).with_context(|| format!("planning {}", self.problem))
-    }
-
-    fn run(&mut self, path: &Path) -> Result<Vec<f64>> {
-        self.checked(path, false)
-    }
-
-    fn check(&mut self, path: &Path) -> Result<Vec<f64>> {
-        self.checked(path, true)
-    }
-
-    fn check_copies(&mut self, copies: usize, choose: &dyn Fn(Vec<Candidate>) -> Vec<Path>) -> Outcome {
-        let (problem, stream) = (self.problem, &self.stream);
-        let (sizes, len) = (&[&[copies], problem.out.layout.sizes()].concat()[..], problem.out.layout.len());
-        let (gemm, mut out) = (self.inputs.gemm(problem, &[copies])?, stream.zeros::<O>(copies * len)?);
-        let before = stream.upload(&self.before)?;
-        let paths = choose(internal::candidates(&gemm, stream, &out.view_mut(sizes)?)?);
-        anyhow::ensure!(!paths.is_empty(), "nothing was run for {copies} copies of {problem}");
+    pub fn check_copies(mut self, copies: usize, choose: &dyn Fn(Vec<Candidate>) -> Vec<Path>) -> Outcome {
+        let many = |layout: Layout| [&[copies], layout.sizes()].concat();
+        let (a, one) = (self.inputs.a.layout, self.out.layout);
+        self.inputs.a.layout = Layout::strided(&many(a)[..], &[&[0], a.strides()].concat()[..]).offset(a.start());
+        let layout = Layout::packed(&many(one)[..]);
+        self.out = with_type!(self.out.dtype, O => OnDevice::new(self.stream.zeros::<O>(layout.len())?, layout));
+        let paths = choose(self.candidates()?);
+        ensure!(!paths.is_empty(), "nothing was run for {copies} copies of {}", self.problem);
         paths.iter().try_for_each(|path| {
-            let what = format!("{} on {copies} copies of {problem}", label(path));
+            let what = format!("{} on {copies} copies of {}", label(path), self.problem);
             note(&what);
-            let mut attempt = || {
-                stream.copy(before.view(problem.out.layout)?.broadcast(sizes)?, out.view_mut(sizes)?)?;
-                match path {
-                    Some(candidate) => internal::run_candidate(&gemm, stream, out.view_mut(sizes)?, candidate)?,
-                    None => gemm.run(stream, out.view_mut(sizes)?)?,
-                }
-                let memory = stream.download(&out)?;
-                self.verify(&memory[..len])?;
-                let Some(odd) = memory.chunks(len).position(|copy| *copy != memory[..len]) else { return Ok(()) };
-                self.verify(&memory[odd * len..]).with_context(|| format!("copy {odd}"))?;
-                bail!("copy {odd} differs from the first")
-            };
-            attempt().context(what)
+            with_type!(self.out.dtype, O => self.check_copies_as::<O>(path, one.len())).context(what)
         })
+    }
+
+    fn check_copies_as<O: Stored>(&mut self, path: &Path, len: usize) -> Outcome {
+        let before = self.before.view::<O>()?.broadcast(self.out.layout.sizes())?;
+        self.stream.copy(before, self.out.view_mut::<O>()?)?;
+        self.inputs.call(&self.problem, &self.stream, &mut self.out, Action::Run(path))?;
+        let memory = self.stream.download(self.out.buffer::<O>())?;
+        let verify =
+            |copy: usize| self.verify(&memory[copy * len..][..len].iter().map(|x| x.widen()).collect::<Vec<_>>());
+        verify(0)?;
+        let Some(odd) = memory.chunks(len).position(|copy| *copy != memory[..len]) else { return Ok(()) };
+        verify(odd).with_context(|| format!("copy {odd}"))?;
+        bail!("copy {odd} differs from the first")
     }
 }

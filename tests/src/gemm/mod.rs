@@ -6,22 +6,27 @@ mod array;
 mod calls;
 mod edges;
 mod errors;
+mod extremes;
+mod format_errors;
+mod format_trials;
+mod groups;
+mod inputs;
 mod ladder;
 mod large;
 mod loaded;
+mod mode;
 mod paths;
+mod placement;
 mod problem;
 mod properties;
 mod recipe;
+mod scales;
+mod stored;
 mod table;
 mod trials;
 mod variants;
 
 use crate::harness::{Case, within};
-use ferrogemm::internal::abi::DType;
-
-const HALVES: [DType; 2] = [DType::F16, DType::BF16];
-const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 
 pub fn cases() -> Vec<Case> {
     // Variants come first: each loads a different kernel, so the driver compiles them side by side.
@@ -31,7 +36,11 @@ pub fn cases() -> Vec<Case> {
         ("large", large::cases()),
         ("properties", properties::cases()),
         ("edges", edges::cases()),
+        ("extremes", extremes::cases()),
+        ("scales", scales::cases()),
+        ("groups", groups::cases()),
         ("calls", calls::cases()),
         ("errors", errors::cases()),
+        ("format_errors", format_errors::cases()),
     ])
 }

@@ -1,17 +1,22 @@
 //! Which of the ways to run a product a test takes.
 
-use super::loaded::{Path, label, load};
-use super::problem::Problem;
+use super::inputs::Path;
+use super::loaded::{label, load};
+use super::mode::Mode;
+use super::problem::{Problem, same};
+use super::table::row_of;
 use crate::harness::Outcome;
 use anyhow::ensure;
 use ferrogemm::Gpu;
 use ferrogemm::internal::Candidate;
 use std::collections::HashSet;
 
-/// The planner's choice, and the best candidate of each family of kernels, which is the first word of a name.
+/// The planner's choice, and the best candidate of each family of kernels in each mode. A family is the first word of
+/// a name.
 pub fn each_family(candidates: Vec<Candidate>) -> Vec<Path> {
     let mut seen = HashSet::new();
-    let firsts = candidates.into_iter().filter(|candidate| seen.insert(candidate.kernel.split('_').next()));
+    let kind = |name: &'static str| (name.split('_').next(), row_of(name).mode);
+    let firsts = candidates.into_iter().filter(|candidate| seen.insert(kind(candidate.kernel)));
     // The best of all is the planner's choice.
     [None].into_iter().chain(firsts.skip(1).map(Some)).collect()
 }
@@ -28,11 +33,22 @@ pub fn expect(gpu: &Gpu, problem: &Problem, want: impl Fn([usize; 3]) -> f64) ->
     let (mut loaded, positions) = (load(gpu, problem)?, problem.positions());
     for path in each_family(loaded.candidates()?) {
         let memory = loaded.run(&path)?;
-        for index in problem.sample().indices() {
+        for index in problem.samples().iter().flat_map(|sample| sample.indices()) {
             let (got, want) = (memory[positions.of(index)], want(index));
-            let right = got == want || got.is_nan() && want.is_nan();
-            ensure!(right, "{} on {problem}: element {index:?} is {got} and should be {want}", label(&path));
+            ensure!(same(got, want), "{} on {problem}: element {index:?} is {got} and should be {want}", label(&path));
         }
     }
     Ok(())
+}
+
+impl Mode {
+    /// [`check`] at this precision.
+    pub fn check(self, gpu: &Gpu, problem: &Problem) -> Outcome {
+        check(gpu, &Problem { precision: self.precision, ..problem.clone() })
+    }
+
+    /// [`expect`] at this precision.
+    pub fn expect(self, gpu: &Gpu, problem: &Problem, want: impl Fn([usize; 3]) -> f64) -> Outcome {
+        expect(gpu, &Problem { precision: self.precision, ..problem.clone() }, want)
+    }
 }

@@ -1,8 +1,9 @@
 //! Seeded random problems: any shape, layout, scalar and epilogue, by the planner's choice and by another.
 
-use super::FLOATS;
 use super::loaded::load;
-use super::recipe::{Placement, Recipe, Term};
+use super::mode::{FLOATS, MODES, Mode, SPLIT};
+use super::placement::Placement;
+use super::recipe::{Recipe, Scaling, Term};
 use super::table::{Kind, Row, rows};
 use super::variants::own;
 use crate::harness::{Case, Outcome};
@@ -22,15 +23,17 @@ const SEEDS: u64 = 3;
 
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
-    for (dtype, number) in FLOATS.into_iter().zip(0..) {
+    for (mode, number) in MODES.into_iter().zip(0..) {
         let case = |name: &str, seed: u64| {
-            let name = format!("{name}::{}::seed_{seed}", dtype.name());
-            Case::new(name, move |gpu| any_problem_is_right(gpu, dtype, 1000 * number + seed))
+            mode.case(&format!("{name}::seed_{seed}"), move |gpu, mode| {
+                any_problem_is_right(gpu, mode, 1000 * number + seed)
+            })
         };
         cases.extend((0..SEEDS).map(|seed| case("any_problem", seed)));
-        cases.extend([86, 75].map(|arch| case(&format!("any_problem_on_sm_{arch}"), arch.into()).posing_as(arch)));
-        cases.push(Case::new(format!("transposing::{}", dtype.name()), move |gpu| transposing_commutes(gpu, dtype)));
+        let older = |&arch: &u32| case(&format!("any_problem_on_sm_{arch}"), arch.into()).posing_as(arch);
+        cases.extend(mode.older_archs().iter().map(older));
     }
+    cases.extend(FLOATS.map(|mode| mode.case("transposing", |gpu, mode| transposing_commutes(gpu, mode.dtype))));
     cases.extend(rows().map(|row| {
         let name = format!("on_kernel::{}", row.kernel.name);
         Case::new(name, move |gpu| any_problem_is_right_on(gpu, &row)).needs(row.kernel.arch).heavy()
@@ -93,9 +96,35 @@ fn term() -> impl Strategy<Value = Term> {
     (placement(!0, !0), any::<bool>()).prop_map(|(placement, like_output)| Term { placement, like_output })
 }
 
-fn recipe(dtype: DType) -> impl Strategy<Value = Recipe> {
+fn scaling() -> impl Strategy<Value = Option<Scaling>> {
+    let kinds =
+        [Scaling::TENSOR, Scaling::LINES, Scaling::BLOCKS_OF_LINES, Scaling::STRIPS, Scaling::SQUARES, Scaling::SLABS];
+    let scaling = (select(kinds.into_iter().flatten().collect::<Vec<_>>()), placement(!0, !0b11));
+    option::weighted(0.7, scaling.prop_map(|(scaling, placement)| Scaling { placement, ..scaling }))
+}
+
+/// The share of the rows that each group takes. They may leave some over, or overrun.
+fn shares() -> impl Strategy<Value = Vec<f64>> {
+    vec(prop_oneof![8 => 0.0..0.4, 3 => Just(0.0), 2 => Just(1e-9), 1 => -0.1..1.5], 1..7)
+}
+
+fn group_sizes(shares: &[f64], rows: usize) -> Vec<i32> {
+    shares.iter().map(|share| (share * rows as f64).ceil() as i32).collect()
+}
+
+/// A recipe, and the shares of its groups if it is to have them.
+fn recipe(mode: Mode) -> impl Strategy<Value = (Recipe, Option<Vec<f64>>)> {
+    let extras = ([scaling(), scaling()], weighted(0.2), any::<bool>(), option::weighted(0.2, shares()));
+    (unscaled(mode), extras).prop_map(move |(recipe, (scales, exact, other, shares))| {
+        (Recipe { mode: mode.in_other_fp8(other), scales, exact, ..recipe }, shares)
+    })
+}
+
+fn unscaled(mode: Mode) -> impl Strategy<Value = Recipe> {
     use Activation::{Gelu, GeluTanh, Identity, Relu, Silu};
-    let depth = prop_oneof![6 => side(), 1 => 200..1200usize];
+    // Only past 128 does `Split` split, or a scale vary along k.
+    let deep = if mode == SPLIT || mode.is_fp8() { 8 } else { 0 };
+    let depth = prop_oneof![12 => side(), 2 => 200..1200usize, 1 + deep => 128..300usize];
     let sizes = (prop_oneof![Just(Vec::new()), vec(1..4usize, 1..=2), vec(1..3usize, 3)], [side(), side()], depth);
     let operand = || placement(!0, !0b11);
     let placements = (operand(), operand(), option::weighted(0.15, operand()), placement(0, 0));
@@ -115,10 +144,8 @@ fn recipe(dtype: DType) -> impl Strategy<Value = Recipe> {
         let gate = gate.map(|gate| Placement { broadcast: b.broadcast, ..gate });
         let shape = [m, n, k];
         Recipe {
-            dtype,
             wide,
             batch,
-            shape,
             a,
             b,
             gate,
@@ -131,14 +158,16 @@ fn recipe(dtype: DType) -> impl Strategy<Value = Recipe> {
             scratch_limit,
             integers,
             seed,
+            ..Recipe::new(mode, shape)
         }
     })
 }
 
-fn any_problem_is_right(gpu: &Gpu, dtype: DType, seed: u64) -> Outcome {
+fn any_problem_is_right(gpu: &Gpu, mode: Mode, seed: u64) -> Outcome {
     let count = if gpu.is_emulated() { 24 } else { 96 };
-    for_all(seed, count, (recipe(dtype), any::<Index>()), |(recipe, other)| {
-        let problem = recipe.problem();
+    for_all(seed, count, (recipe(mode), any::<Index>()), |((recipe, shares), other)| {
+        let groups = shares.map(|shares| group_sizes(&shares, recipe.shape[0]));
+        let problem = Recipe { groups, ..recipe }.problem();
         let mut loaded = load(gpu, &problem)?;
         loaded.check(&None)?;
         match &loaded.candidates()?[..] {
@@ -153,27 +182,34 @@ fn any_problem_is_right_on(gpu: &Gpu, row: &Row) -> Outcome {
     let seed = row.kernel.name.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte));
     let ([rows, cols, depth], runs) = (row.tile, Cell::new(0));
     let shape = ([1..=rows * 3 / 2, 1..=cols * 3 / 2, 1..=depth * 4], select(&[1, 2, 8, 8][..]));
-    let values = (recipe(row.dtype), shape, weighted(0.7), any::<Index>());
-    for_all(seed, if gpu.is_emulated() { 8 } else { 48 }, values, |(mut recipe, (shape, multiple), tame, which)| {
-        recipe.shape = shape.map(|side| side.next_multiple_of(multiple));
-        recipe.batch.truncate(1);
-        if let Kind::Vector { column_major } = row.kind {
-            (recipe.shape[1], recipe.a.column_major) = (shape[1].min(cols), column_major);
-        }
-        // Most kernels do their cleverest work on aligned lines.
-        for placement in [&mut recipe.a, &mut recipe.b, &mut recipe.out].into_iter().filter(|_| tame) {
-            *placement = Placement { broadcast: placement.broadcast, ..Placement::aligned(placement.column_major) };
-        }
-        let gate = row.gated.then(|| recipe.gate.unwrap_or(recipe.b));
-        let problem = Recipe { gate, scratch_limit: None, ..recipe }.problem();
-        let mut loaded = load(gpu, &problem)?;
-        let candidates = own(row, loaded.candidates()?);
-        if !candidates.is_empty() {
-            loaded.check(&Some(which.get(&candidates).clone()))?;
-            runs.set(runs.get() + 1);
-        }
-        Ok(())
-    })?;
+    let values = (recipe(row.mode), shape, weighted(0.7), any::<Index>());
+    for_all(
+        seed,
+        if gpu.is_emulated() { 8 } else { 48 },
+        values,
+        |((mut recipe, shares), (shape, multiple), tame, which)| {
+            recipe.shape = shape.map(|side| side.next_multiple_of(multiple));
+            recipe.batch.truncate(1);
+            if let Kind::Vector { column_major } = row.kind {
+                (recipe.shape[1], recipe.a.column_major) = (shape[1].min(cols), column_major);
+            }
+            // Most kernels do their cleverest work on aligned lines.
+            for placement in [&mut recipe.a, &mut recipe.b, &mut recipe.out].into_iter().filter(|_| tame) {
+                *placement = Placement { broadcast: placement.broadcast, ..Placement::aligned(placement.column_major) };
+            }
+            let gate =
+                row.gated.then(|| recipe.gate.unwrap_or(recipe.b)).or(recipe.gate.filter(|_| row.mode.is_8_bit()));
+            let groups = shares.map(|shares| group_sizes(&shares, recipe.shape[0]));
+            let problem = row.suit(Recipe { gate, groups, scratch_limit: None, ..recipe }).problem();
+            let mut loaded = load(gpu, &problem)?;
+            let candidates = own(row, loaded.candidates()?);
+            if !candidates.is_empty() {
+                loaded.check(&Some(which.get(&candidates).clone()))?;
+                runs.set(runs.get() + 1);
+            }
+            Ok(())
+        },
+    )?;
     ensure!(runs.get() > 0, "it was a candidate for none of the problems");
     Ok(())
 }

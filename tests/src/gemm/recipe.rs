@@ -1,81 +1,19 @@
 //! A short description of a problem, from which its layouts and data follow.
 
 use super::array::Array;
-use super::problem::Problem;
+use super::mode::{INT8, Mode};
+use super::placement::Placement;
+use super::problem::{BLOCK, Problem};
+use ferrogemm::Activation;
 use ferrogemm::internal::abi::DType;
-use ferrogemm::{Activation, Layout};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-
-/// How a batch of matrices lies in memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Placement {
-    /// Whether the lines of adjacent elements are columns, not rows.
-    pub column_major: bool,
-    /// Whether a line's pitch is rounded up to a multiple of 8 elements, as the fastest loads need.
-    pub aligned: bool,
-    /// Elements added to that pitch.
-    pub padding: usize,
-    /// Elements left out between neighbours in a line.
-    pub skip: usize,
-    pub offset: usize,
-    /// Bit i makes the stride of axis i negative, counting from the last axis.
-    pub reversed: u8,
-    /// Bit i makes that stride zero.
-    pub repeated: u8,
-    /// Bit i gives that axis a size of 1, to be broadcast. Leading axes of size 1 are then left out.
-    pub broadcast: u8,
-    /// Whether the batch axes lie between lines, as attention's heads do, and not between matrices.
-    pub interleaved: bool,
-}
-
-impl Placement {
-    pub fn aligned(column_major: bool) -> Self {
-        Self { column_major, aligned: true, ..Self::default() }
-    }
-
-    /// Every other line, and the first, is aligned to one element only.
-    pub fn odd(column_major: bool) -> Self {
-        Self::aligned_to(1, column_major)
-    }
-
-    /// Every other line, and the first, is aligned to 1, 2, 4 or 8 elements and no more.
-    pub fn aligned_to(elements: usize, column_major: bool) -> Self {
-        Self { padding: elements, offset: elements, ..Self::aligned(column_major) }
-    }
-
-    pub fn layout(self, batch: &[usize], rows: usize, cols: usize) -> Layout {
-        let has = |bits: u8, axis: usize| bits >> axis & 1 == 1;
-        // Last axis first.
-        let sizes = [cols, rows].into_iter().chain(batch.iter().rev().copied()).enumerate();
-        let mut sizes: Vec<_> = sizes.map(|(axis, size)| if has(self.broadcast, axis) { 1 } else { size }).collect();
-        while sizes.len() > 1 && has(self.broadcast, sizes.len() - 1) {
-            sizes.pop();
-        }
-        let (along, across) = if self.column_major { (1, 0) } else { (0, 1) };
-        let mut order: Vec<_> = [along].into_iter().chain(2..batch.len() + 2).collect();
-        order.insert(if self.interleaved { order.len() } else { 1 }, across);
-
-        let (mut strides, mut stride, mut offset) = (vec![0; sizes.len()], 1 + self.skip, self.offset);
-        for axis in order.into_iter().filter(|&axis| axis < sizes.len() && !has(self.repeated, axis)) {
-            strides[axis] = if has(self.reversed, axis) { -(stride as isize) } else { stride as isize };
-            offset += if has(self.reversed, axis) { sizes[axis].saturating_sub(1) * stride } else { 0 };
-            stride *= sizes[axis].max(1);
-            if axis == along {
-                stride = stride.next_multiple_of(if self.aligned { 8 } else { 1 }) + self.padding;
-            }
-        }
-        sizes.reverse();
-        strides.reverse();
-        Layout::strided(&sizes[..], &strides[..]).offset(offset)
-    }
-}
 
 /// A bias or a residual.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Term {
     pub placement: Placement,
-    /// Whether it has the output's type, not the operands'.
+    /// Whether it has the output's type, not the operands' or, if that has 8 bits, some other.
     pub like_output: bool,
 }
 
@@ -91,11 +29,42 @@ impl Term {
     }
 }
 
+/// Which elements of an operand share a scale.
+#[derive(Clone, Copy, Debug)]
+pub struct Scaling {
+    /// How many rows of A or columns of B do: 1, [`BLOCK`] or all.
+    pub lines: usize,
+    /// Whether each [`BLOCK`] of k has its own. Only fp8 heeds this.
+    pub along_k: bool,
+    pub placement: Placement,
+}
+
+impl Scaling {
+    pub const TENSOR: Option<Self> = Self::new(usize::MAX, false);
+    pub const LINES: Option<Self> = Self::new(1, false);
+    pub const BLOCKS_OF_LINES: Option<Self> = Self::new(BLOCK, false);
+    /// 1×128, as activations have.
+    pub const STRIPS: Option<Self> = Self::new(1, true);
+    /// 128×128, as weights have.
+    pub const SQUARES: Option<Self> = Self::new(BLOCK, true);
+    pub const SLABS: Option<Self> = Self::new(usize::MAX, true);
+
+    const fn new(lines: usize, along_k: bool) -> Option<Self> {
+        Some(Self { lines, along_k, placement: Placement::PACKED })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    pub dtype: DType,
-    /// Whether 16-bit operands give an f32 output.
+    pub mode: Mode,
+    /// Whether 8-bit and 16-bit operands give an f32 output.
     pub wide: bool,
+    /// Whether `i8` gives `i32`, which leaves out the scales, the gate and the epilogue.
+    pub exact: bool,
+    /// Of `a` and of `b`, if they have 8 bits. A gate has scales like those of `b`.
+    pub scales: [Option<Scaling>; 2],
+    /// Their sizes. They take the place of the batch.
+    pub groups: Option<Vec<i32>>,
     pub batch: Vec<usize>,
     /// m, n and k.
     pub shape: [usize; 3],
@@ -111,16 +80,20 @@ pub struct Recipe {
     pub scratch_limit: Option<usize>,
     /// Small integers, whose products must be exact; or else reals that use every bit of the type.
     pub integers: bool,
+    /// Beside the data, it picks the types that 8-bit operands leave open.
     pub seed: u8,
 }
 
 impl Recipe {
     /// A plain product of small integers, with aligned rows.
-    pub fn new(dtype: DType, shape: [usize; 3]) -> Self {
+    pub fn new(mode: impl Into<Mode>, shape: [usize; 3]) -> Self {
         let rows = Placement::aligned(false);
         Self {
-            dtype,
+            mode: mode.into(),
             wide: false,
+            exact: false,
+            scales: [None; 2],
+            groups: None,
             batch: Vec::new(),
             shape,
             a: rows,
@@ -138,30 +111,89 @@ impl Recipe {
         }
     }
 
+    /// The types of `a`, `b`, the output, and a term that is not like the output.
+    fn types(&self) -> [DType; 4] {
+        let (dtype, pick) = (self.mode.dtype, |bit: u8, types: [DType; 2]| types[usize::from(self.seed >> bit & 1)]);
+        if !self.mode.is_8_bit() {
+            return [dtype, dtype, if self.wide && dtype.bytes() == 2 { DType::F32 } else { dtype }, dtype];
+        }
+        let b = self.mode.in_other_fp8(self.seed & 1 == 1).dtype;
+        let overflows_f16 = self.mode == INT8 && !self.integers && self.scales.iter().any(Option::is_none);
+        let half = if overflows_f16 { DType::BF16 } else { pick(1, [DType::BF16, DType::F16]) };
+        let other_half = if half == DType::F16 { DType::BF16 } else { DType::F16 };
+        [dtype, b, if self.wide { DType::F32 } else { half }, pick(2, [other_half, DType::F32])]
+    }
+
     /// Makes the data. Whatever a zero scalar multiplies is NaN.
     pub fn problem(&self) -> Problem {
-        let Self { dtype, shape: [m, n, k], alpha, beta, activation, scratch_limit, .. } = *self;
-        let out_type = if self.wide && dtype.bytes() == 2 { DType::F32 } else { dtype };
-        let mut random = TestRng::from_seed(
-            RngAlgorithm::XorShift,
-            &std::array::from_fn::<_, 16, _>(|i| self.seed ^ (37 * i + 11) as u8),
-        );
-        // Integers have no zeros among them, so that every term counts.
-        let mut draw = |read: bool| match (read, self.integers) {
+        let Self { mode, shape: [m, n, k], alpha, beta, activation, scratch_limit, .. } = *self;
+        let ([a_type, b_type, out_type, term_type], is_exact) = (self.types(), self.exact && mode == INT8);
+        let mut data = Data::new(self.seed, self.integers);
+        let groups = self.groups.as_ref().map(|sizes| [sizes.len()]);
+        let (batch, own_batch) = groups.as_ref().map_or((&self.batch[..], &self.batch[..]), |count| (count, &[]));
+        let range = if mode == INT8 && !self.integers { 128.0 } else { 1.0 };
+        let mut operand = |dtype, placement: Placement, batch, rows, cols| {
+            let placement =
+                Placement { broadcast: if groups.is_some() { 0 } else { placement.broadcast }, ..placement };
+            Array::new(dtype, placement.layout(dtype, batch, rows, cols), |_| {
+                range * data.element(alpha != 0.0 || is_exact)
+            })
+        };
+        let (a, b) = (operand(a_type, self.a, own_batch, m, k), operand(b_type, self.b, batch, k, n));
+        let gate = self.gate.map(|gate| operand(b_type, gate, batch, k, n));
+        let out_type = if is_exact { DType::I32 } else { out_type };
+        let out = Array::output(out_type, self.out.layout(out_type, own_batch, m, n), |_| data.element(beta != 0.0));
+        let plain = Problem {
+            out,
+            precision: mode.precision,
+            groups: self.groups.clone(),
+            scratch_limit,
+            ..Problem::new(a, b)
+        };
+        if is_exact {
+            return plain;
+        }
+        let [bias, residual] = [self.bias, self.residual].map(|term| {
+            let dtype = if term?.like_output { out_type } else { term_type };
+            Some(Array::new(dtype, term?.placement.layout(dtype, batch, m, n), |_| data.element(true)))
+        });
+        let scales = [(0, m), (1, n), (2, n)].map(|(which, side)| {
+            let scaling = self.scales[which.min(1)].filter(|_| mode.is_8_bit() && (which < 2 || gate.is_some()))?;
+            let (lines, blocks) =
+                (side.div_ceil(scaling.lines), if scaling.along_k && mode.is_fp8() { k.div_ceil(BLOCK) } else { 1 });
+            let [rows, cols] = if which == 0 { [lines, blocks] } else { [blocks, lines] };
+            let layout = scaling.placement.layout(DType::F32, batch, rows, cols);
+            Some(Array::new(DType::F32, layout, |_| data.scale(alpha != 0.0) / range))
+        });
+        Problem { gate, alpha, beta, bias, activation, residual, scales, ..plain }
+    }
+}
+
+/// Seeded values.
+struct Data {
+    random: TestRng,
+    integers: bool,
+}
+
+impl Data {
+    fn new(seed: u8, integers: bool) -> Self {
+        let seed = std::array::from_fn::<_, 16, _>(|i| seed ^ (37 * i + 11) as u8);
+        Self { random: TestRng::from_seed(RngAlgorithm::XorShift, &seed), integers }
+    }
+
+    /// Integers have no zeros among them, so that every term counts.
+    fn element(&mut self, is_read: bool) -> f64 {
+        match (is_read, self.integers) {
             (false, _) => f64::NAN,
-            (_, true) => [-2.0, -1.0, 1.0, 2.0][random.next_u32() as usize >> 30],
-            (_, false) => random.next_u64() as i64 as f64 / i64::MAX as f64,
-        };
-        let mut operand = |placement: Placement, rows, cols| {
-            Array::new(dtype, placement.layout(&self.batch, rows, cols), |_| draw(alpha != 0.0))
-        };
-        let (a, b, gate) = (operand(self.a, m, k), operand(self.b, k, n), self.gate.map(|gate| operand(gate, k, n)));
-        let mut term = |term: Term| {
-            let layout = term.placement.layout(&self.batch, m, n);
-            Array::new(if term.like_output { out_type } else { dtype }, layout, |_| draw(true))
-        };
-        let (bias, residual) = (self.bias.map(&mut term), self.residual.map(&mut term));
-        let out = Array::output(out_type, self.out.layout(&self.batch, m, n), |_| draw(beta != 0.0));
-        Problem { a, b, gate, out, alpha, beta, bias, activation, residual, scratch_limit, rung: None }
+            (_, true) => [-2.0, -1.0, 1.0, 2.0][self.random.next_u32() as usize >> 30],
+            (_, false) => self.random.next_u64() as i64 as f64 / i64::MAX as f64,
+        }
+    }
+
+    /// Beside integers it is a multiple of a quarter, so that the result stays exact.
+    fn scale(&mut self, is_read: bool) -> f64 {
+        let quarters = [-3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0][self.random.next_u32() as usize >> 29];
+        let jitter = self.element(is_read) / 16.0;
+        quarters / 4.0 + if self.integers && is_read { 0.0 } else { jitter }
     }
 }

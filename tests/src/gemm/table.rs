@@ -1,19 +1,30 @@
 //! What the tests need to know of each tuned kernel, from the table of kernels.
 
-use ferrogemm::internal::abi::gemm::Format;
-use ferrogemm::internal::abi::{DType, Kernel, gemv, hopper, mma, simt};
+use super::mode::{FAST, Mode};
+use ferrogemm::internal::abi::{Kernel, gemv, hopper, mma, simt};
 
 /// A kernel, and the sizes at which its edges lie.
 #[derive(Clone, Copy)]
 pub struct Row {
     pub kernel: &'static Kernel,
-    pub dtype: DType,
+    pub mode: Mode,
     /// The rows and columns of a tile, and the length of a k-block.
     pub tile: [usize; 3],
     /// At least as many k-blocks as shared memory holds.
     pub stages: usize,
     pub gated: bool,
     pub kind: Kind,
+    pub groups: Groups,
+    /// Whether it takes scales that vary along k.
+    pub block_scales: bool,
+}
+
+/// Whether a kernel takes groups.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Groups {
+    Never,
+    Also,
+    Only,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,31 +42,45 @@ pub enum Kind {
     },
 }
 
-pub fn rows() -> impl Iterator<Item = Row> {
-    let row = |kernel, dtype, tile: [u32; 3], stages: u32, gated, kind| Row {
-        kernel,
-        dtype,
-        tile: tile.map(|side| side as usize),
-        stages: stages as usize,
-        gated,
-        kind,
+impl Row {
+    fn new(kernel: &'static Kernel, mode: Mode, tile: [u32; 3], stages: u32, gated: bool, kind: Kind) -> Self {
+        let (tile, stages) = (tile.map(|side| side as usize), stages as usize);
+        Self { kernel, mode, tile, stages, gated, kind, groups: Groups::Also, block_scales: mode.is_fp8() }
+    }
+}
+
+fn hopper_row(hopper::Variant { kernel, shape }: &'static hopper::Variant) -> Row {
+    let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::LINE_BYTES);
+    let kind = Kind::Persistent { takes_turns: shape.team == hopper::Team::PingPong };
+    let mode = Some(Mode::of(shape.format)).filter(|mode| !mode.is_fp8() || shape.promotion.is_some()).unwrap_or(FAST);
+    let groups = match (shape.grouped, shape.is_16_bit()) {
+        (false, _) => Groups::Never,
+        (true, false) => Groups::Also,
+        (true, true) => Groups::Only,
     };
-    let plain = |variant: &&hopper::Variant| variant.shape.is_16_bit() && !variant.shape.grouped;
-    let hopper = hopper::VARIANTS.iter().filter(plain).map(move |hopper::Variant { kernel, shape }| {
-        let dtype = if shape.format == Format::F16 { DType::F16 } else { DType::BF16 };
-        let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::LINE_BYTES);
-        let kind = Kind::Persistent { takes_turns: shape.team == hopper::Team::PingPong };
-        row(kernel, dtype, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind)
-    });
-    let mma = mma::VARIANTS.iter().map(move |mma::Variant { kernel, dtype, tile, .. }| {
-        row(kernel, *dtype, [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)
-    });
-    let simt = simt::VARIANTS.iter().map(move |simt::Variant { kernel, dtype, tile, .. }| {
-        row(kernel, *dtype, [tile.rows, tile.cols, tile.depth], 2, tile.gated, Kind::CudaCores)
-    });
-    let gemv = gemv::VARIANTS.iter().map(move |gemv::Variant { kernel, dtype, tile, .. }| {
-        let (spread, kind) = (tile.max_spread() - 1, Kind::Vector { column_major: !tile.along_k });
-        row(kernel, *dtype, [tile.rows(spread), tile.cols, tile.depth(spread - 1)], 1, false, kind)
-    });
-    hopper.chain(mma).chain(simt).chain(gemv)
+    let row = Row::new(kernel, mode, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind);
+    Row { groups, block_scales: shape.takes_block_scales(), ..row }
+}
+
+fn mma_row(mma::Variant { kernel, dtype, tile, .. }: &'static mma::Variant) -> Row {
+    Row::new(kernel, (*dtype).into(), [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)
+}
+
+fn simt_row(simt::Variant { kernel, dtype, tile, .. }: &'static simt::Variant) -> Row {
+    Row::new(kernel, (*dtype).into(), [tile.rows, tile.cols, tile.depth], 2, tile.gated, Kind::CudaCores)
+}
+
+fn gemv_row(gemv::Variant { kernel, dtype, tile, .. }: &'static gemv::Variant) -> Row {
+    let (spread, kind) = (tile.max_spread() - 1, Kind::Vector { column_major: !tile.along_k });
+    let row = Row::new(kernel, (*dtype).into(), [tile.rows(spread), tile.cols, tile.depth(spread - 1)], 1, false, kind);
+    Row { groups: Groups::Never, ..row }
+}
+
+pub fn rows() -> impl Iterator<Item = Row> {
+    let tensor_cores = hopper::VARIANTS.iter().map(hopper_row).chain(mma::VARIANTS.iter().map(mma_row));
+    tensor_cores.chain(simt::VARIANTS.iter().map(simt_row)).chain(gemv::VARIANTS.iter().map(gemv_row))
+}
+
+pub fn row_of(name: &str) -> Row {
+    rows().find(|row| row.kernel.name == name).expect("every GEMM kernel has a row")
 }

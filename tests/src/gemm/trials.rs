@@ -2,22 +2,49 @@
 //!
 //! Gaps in the operands hold NaN, the output starts as NaN unless it is read, and guards surround it.
 
-use super::recipe::{Placement, Recipe, Term};
-use super::table::{Kind, Row};
+use super::mode::{BF16, SPLIT};
+use super::placement::Placement;
+use super::recipe::{Recipe, Scaling, Term};
+use super::table::{Groups, Kind, Row};
 use ferrogemm::Activation;
-use ferrogemm::internal::abi::DType;
 
 impl Row {
     /// A plain product of small integers. Bits 0 and 1 of `layouts` make A and B column-major. The two 16-bit types
     /// count differently, so that between them a kernel meets each trial in two layouts.
-    fn recipe(&self, layouts: usize, [m, n, k]: [usize; 3], place: impl Fn(bool) -> Placement) -> Recipe {
-        let layouts = layouts ^ if self.dtype == DType::BF16 { 0b11 } else { 0 };
+    fn laid_out(&self, layouts: usize, [m, n, k]: [usize; 3], place: impl Fn(bool) -> Placement) -> Recipe {
+        let (layouts, seed) = (layouts ^ if self.mode == BF16 { 0b11 } else { 0 }, (layouts + m / 2 + n + k / 8) as u8);
         let (n, column_major) = match self.kind {
             Kind::Vector { column_major } => (n.min(self.tile[1]), column_major),
             _ => (n, layouts & 1 != 0),
         };
         let (a, b) = (place(column_major), place(layouts & 2 != 0));
-        Recipe { a, b, gate: self.gated.then_some(b), ..Recipe::new(self.dtype, [m, n, k]) }
+        Recipe { a, b, gate: self.gated.then_some(b), seed, ..Recipe::new(self.mode, [m, n, k]) }
+    }
+
+    /// The same, but in the only layout that the kernel reads in place, if it has but one.
+    pub(super) fn recipe(&self, layouts: usize, shape: [usize; 3], place: impl Fn(bool) -> Placement) -> Recipe {
+        self.laid_out(if self.mode.is_8_bit() { 2 } else { layouts }, shape, place)
+    }
+
+    /// Makes a problem one that the kernel is meant for.
+    pub fn suit(&self, mut recipe: Recipe) -> Recipe {
+        if self.mode == SPLIT && recipe.shape[2] < 128 {
+            recipe.shape[2] += 128;
+        }
+        for scaling in recipe.scales.iter_mut().flatten() {
+            scaling.along_k &= self.block_scales;
+        }
+        match self.groups {
+            Groups::Never => Recipe { groups: None, ..recipe },
+            Groups::Only if recipe.groups.is_none() => {
+                // A batch becomes as many groups.
+                let (count, rows) = (recipe.batch.iter().product::<usize>(), recipe.shape[0] as i32);
+                let sizes = if count == 1 { vec![rows / 3, 0, rows - rows / 3] } else { vec![rows; count] };
+                recipe.shape[0] *= count;
+                Recipe { groups: Some(sizes), ..recipe }
+            }
+            _ => recipe,
+        }
     }
 
     /// Ragged tiles and a ragged k, with enough of both that persistent blocks and the ring of stages go round.
@@ -34,13 +61,15 @@ impl Row {
     pub fn deep(&self) -> Recipe {
         let [rows, cols, depth] = self.tile;
         let shape = [rows - 3, (cols - 1).max(1), 8 * depth.max(16) + 3];
-        Recipe { wide: true, alpha: 0.5, beta: -2.0, ..self.recipe(1, shape, Placement::aligned) }
+        let scales = [Scaling::LINES; 2];
+        Recipe { wide: true, alpha: 0.5, beta: -2.0, scales, ..self.recipe(1, shape, Placement::aligned) }
     }
 
     /// Real data and the whole epilogue, with nothing aligned.
     pub fn unaligned(&self) -> Recipe {
         let [rows, cols, depth] = self.tile;
-        let recipe = self.recipe(0, [rows - 5, cols + 5, depth + 7], Placement::odd);
+        let recipe =
+            Recipe { scales: [Scaling::LINES; 2], ..self.laid_out(0, [rows - 5, cols + 5, depth + 7], Placement::odd) };
         let (bias, residual) =
             (Some(Term::per_column()), Some(Term { placement: Placement::odd(false), like_output: true }));
         let (out, activation) = (Placement::odd(false), Activation::Gelu);
@@ -50,14 +79,16 @@ impl Row {
     /// Real data and the whole epilogue, on exactly one tile with everything aligned.
     fn aligned(&self) -> Recipe {
         let [rows, cols, depth] = self.tile;
-        let recipe = self.recipe(3, [rows, cols, 2 * depth], Placement::aligned);
+        let scales = [Scaling::TENSOR, Scaling::LINES];
+        let recipe = Recipe { scales, ..self.recipe(3, [rows, cols, 2 * depth], Placement::aligned) };
         let (bias, residual) = (Some(Term::per_column()), Some(Term { placement: recipe.out, like_output: true }));
         Recipe { beta: 1.0, bias, activation: Activation::Silu, residual, integers: false, ..recipe }
     }
 
     /// Two batch axes, each of which repeats one operand, into a column-major output.
     fn batched(&self) -> Recipe {
-        let recipe = self.recipe(0, [19, 11, 33], Placement::aligned);
+        let recipe =
+            Recipe { scales: [Scaling::STRIPS, Scaling::TENSOR], ..self.recipe(0, [19, 11, 33], Placement::aligned) };
         let (a, b) = (Placement { broadcast: 0b1000, ..recipe.a }, Placement { broadcast: 0b0100, ..recipe.b });
         let (out, bias, activation) = (Placement::aligned(true), Some(Term::per_row()), Activation::Relu);
         Recipe { batch: vec![2, 2], a, b, gate: recipe.gate.and(Some(b)), out, bias, activation, ..recipe }
@@ -67,11 +98,11 @@ impl Row {
     fn ways_in(&self) -> impl Iterator<Item = Recipe> {
         let [rows, cols, depth] = self.tile;
         // The TMA reads only repacked copies of these, which are all alike.
-        let layouts = if matches!(self.kind, Kind::Persistent { .. }) { 0..1 } else { 0..4 };
+        let layouts = if matches!(self.kind, Kind::Persistent { .. }) || self.mode == SPLIT { 0..1 } else { 0..4 };
         layouts.flat_map(move |layouts| {
-            [1, 2, 4].map(|elements| {
+            [1, 2, 4, 8].into_iter().filter(|&elements| elements < 8 || self.mode.is_8_bit()).map(move |elements| {
                 let shape = [rows + elements, cols + elements, 2 * depth + elements];
-                self.recipe(layouts, shape, |column_major| Placement::aligned_to(elements, column_major))
+                self.laid_out(layouts, shape, |column_major| Placement::aligned_to(elements, column_major))
             })
         })
     }
@@ -80,7 +111,8 @@ impl Row {
     fn layers(&self) -> impl Iterator<Item = Recipe> {
         use Activation::{Gelu, GeluTanh, Identity, Relu, Silu};
         let shape = [self.tile[0] - 1, self.tile[1].max(16) - 8, 16];
-        let plain = Recipe { alpha: 0.75, integers: false, ..self.recipe(2, shape, Placement::aligned) };
+        let scales = [Scaling::LINES; 2];
+        let plain = Recipe { alpha: 0.75, integers: false, scales, ..self.recipe(2, shape, Placement::aligned) };
         let (bias, residual) = (Some(Term::per_column()), Some(Term { placement: plain.out, like_output: true }));
         let others = [
             Recipe { beta: 1.5, ..plain.clone() },
@@ -102,7 +134,7 @@ impl Row {
     /// No two elements adjacent, and strides that are negative or zero.
     fn scattered(&self, wide: bool) -> Recipe {
         let place = |column_major| Placement { skip: 1, reversed: 0b101, ..Placement::odd(column_major) };
-        let recipe = self.recipe(1, [13, 10, self.tile[2] + 1], place);
+        let recipe = self.laid_out(1, [13, 10, self.tile[2] + 1], place);
         let (out, residual) = (Placement { reversed: 0b110, ..place(false) }, Placement { repeated: 1, ..place(true) });
         let residual = Some(Term { placement: residual, like_output: false });
         Recipe { batch: vec![2], out, wide, residual, ..recipe }
@@ -111,7 +143,7 @@ impl Row {
     /// One whole tile, deep enough to go round the ring in the main loop, of which there may be one for each layout.
     fn steady(&self, layouts: usize) -> Recipe {
         let [rows, cols, depth] = self.tile;
-        self.recipe(layouts, [rows, cols, (self.stages + 3) * depth], Placement::aligned)
+        self.laid_out(layouts, [rows, cols, (self.stages + 3) * depth], Placement::aligned)
     }
 
     /// So many shallow tiles that each warp comes back to every slot in which it stages the output, by each route.
@@ -160,13 +192,14 @@ impl Row {
     pub fn main_trials(&self) -> [Recipe; 3] {
         let [rows, cols, _] = self.tile;
         let deep_and_plain = self.recipe(2, [rows, cols, self.deep().shape[2]], Placement::aligned);
-        [self.many_tiles(2), self.deep(), deep_and_plain]
+        [self.many_tiles(2), self.deep(), Recipe { exact: true, ..deep_and_plain }]
     }
 
     /// The other problems that the kernel must take.
     pub fn further_trials(&self) -> Vec<Recipe> {
         let mut trials: Vec<_> = (0..4).map(|layouts| self.steady(layouts)).collect();
         trials.extend([self.aligned(), self.batched()].into_iter().chain(self.layers()).chain(self.ways_out()));
+        trials.extend(self.format_trials());
         if let Kind::Persistent { takes_turns } = self.kind {
             trials.extend(self.short_tiles().into_iter().chain(takes_turns.then(|| self.long_turns())));
         }

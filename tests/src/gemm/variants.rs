@@ -1,8 +1,10 @@
 //! Each tuned kernel on its own, whether or not the planner would choose it.
 
-use super::loaded::{Path, load};
-use super::recipe::{Placement, Recipe};
-use super::table::{Kind, Row, rows};
+use super::inputs::Path;
+use super::loaded::load;
+use super::placement::Placement;
+use super::recipe::{Recipe, Scaling};
+use super::table::{Groups, Kind, Row, rows};
 use crate::harness::{Case, Outcome};
 use anyhow::ensure;
 use ferrogemm::internal::abi::Arch;
@@ -47,7 +49,7 @@ fn attempt(
     recipe: &Recipe,
     choose: fn(Vec<Candidate>) -> Vec<Candidate>,
 ) -> anyhow::Result<bool> {
-    let problem = recipe.problem();
+    let problem = row.suit(recipe.clone()).problem();
     let mut loaded = load(gpu, &problem)?;
     let candidates = choose(own(row, loaded.candidates()?));
     candidates.iter().try_for_each(|candidate| loaded.check(&Some(candidate.clone())).map(drop))?;
@@ -67,9 +69,10 @@ fn passes_its_trials(gpu: &Gpu, row: &Row) -> Outcome {
         true => (each_kind as fn(_) -> _, best as fn(_) -> _),
         false => (std::convert::identity as fn(_) -> _, each_kind as fn(_) -> _),
     };
-    let main = row.main_trials().into_iter().map(|recipe| (recipe, wide));
+    let cut_blocks = row.scaled_blocks().into_iter().take(row.block_scales.into());
+    let main = row.main_trials().into_iter().chain(cut_blocks).map(|recipe| (recipe, wide));
     for (recipe, choose) in main.chain(row.further_trials().into_iter().map(|recipe| (recipe, narrow))) {
-        ensure!(attempt(gpu, row, &recipe, choose)?, "it is no candidate for {}", recipe.problem());
+        ensure!(attempt(gpu, row, &recipe, choose)?, "it is no candidate for {}", row.suit(recipe).problem());
     }
     row.optional_trials().try_for_each(|recipe| attempt(gpu, row, &recipe, narrow).map(drop))
 }
@@ -85,20 +88,33 @@ fn keeps_a_whole_gpu_busy(gpu: &Gpu, row: &Row) -> Outcome {
     let per_two_multiprocessors = if matches!(row.kind, Kind::Persistent { .. }) { 1 } else { 6 };
     let copies = gpu.multiprocessors() as usize * per_two_multiprocessors / 2 + 1;
     let choose = |candidates| each_kind(own(row, candidates)).into_iter().map(Some).collect::<Vec<Path>>();
-    (0..4).try_for_each(|layouts| {
-        let problem = Recipe { out: Placement::default(), ..row.many_tiles(layouts) }.problem();
+    if row.groups != Groups::Never && (row.groups == Groups::Only || row.mode.is_8_bit()) {
+        // Short groups have a tile each.
+        let sizes: Vec<_> = (0..copies.max(150) as i32).map(|group| group % 7).collect();
+        let shape = [3 * sizes.len(), 2 * row.tile[1] + 8, 16];
+        let recipe = Recipe { groups: Some(sizes), shape, ..row.many_tiles(2) };
+        ensure!(attempt(gpu, row, &recipe, each_kind)?, "it is no candidate for many groups");
+    }
+    let mut trials = (0..4).filter(|_| row.groups != Groups::Only);
+    trials.try_for_each(|layouts| {
+        // An 8-bit kernel has one layout, and meets other scales instead.
+        let scales =
+            [[None; 2], [Scaling::LINES; 2], [Scaling::STRIPS, Scaling::SQUARES], [Scaling::TENSOR; 2]][layouts];
+        let problem = row.suit(Recipe { out: Placement::default(), scales, ..row.many_tiles(layouts) }).problem();
         load(gpu, &problem)?.check_copies(copies, &choose)
     })
 }
 
-/// The emulator is only worth trusting if it gives the GPU's bits. Tensor cores round in a way of their own, and
-/// smooth activations use approximate instructions, so those get integers and ReLU.
+/// The emulator is only worth trusting if it gives the GPU's bits. Smooth activations use approximate instructions,
+/// so this has ReLU.
 fn agrees_with_the_emulator(gpu: &Gpu, row: &Row) -> Outcome {
     let emulator = internal::emulated(internal::limits(gpu).arch, gpu.multiprocessors())?;
-    let integers = matches!(row.kind, Kind::Persistent { .. } | Kind::TensorCores);
     let Recipe { alpha, beta, bias, residual, out, .. } = row.unaligned();
     let activation = Activation::Relu;
-    let problem = Recipe { alpha, beta, bias, activation, residual, out, integers, ..row.deep() }.problem();
+    let scales = [Scaling::STRIPS, Scaling::SQUARES];
+    let problem = row
+        .suit(Recipe { alpha, beta, bias, activation, residual, out, scales, integers: false, ..row.deep() })
+        .problem();
     let (mut real, mut emulated) = (load(gpu, &problem)?, load(&emulator, &problem)?);
     let twins = emulated.candidates()?;
     let pair = own(row, real.candidates()?).into_iter().find_map(|candidate| {
