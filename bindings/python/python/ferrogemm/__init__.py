@@ -1,0 +1,11 @@
+"""Matrix multiplication and attention for NVIDIA GPUs, with every kernel in Rust.
+
+`matmul` and `attention` take NumPy, PyTorch and CuPy arrays, and any others that speak DLPack. `ferrogemm.torch` has
+what a PyTorch model needs.
+"""
+
+from ._api import Activation, Precision, attention, matmul
+from ._native import VERSION as _VERSION
+
+__all__ = ["Activation", "Precision", "attention", "matmul"]
+__version__ = _VERSION

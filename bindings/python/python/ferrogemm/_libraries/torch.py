@@ -1,0 +1,49 @@
+"""PyTorch tensors. They are read directly, as `__dlpack__` costs several times a whole call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._native import Stream
+from .._operand import DTYPES, Operand, Shape, unknown_dtype
+from .._streams import borrowed_stream, own_stream
+from .call import Call, other_device
+
+TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
+_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+
+
+def dtype_name(name: str, tensor: torch.Tensor) -> str:
+    dtype = _NAMES.get(tensor.dtype)
+    if dtype is None:
+        raise unknown_dtype(name, tensor.dtype)
+    return dtype
+
+
+class TorchCall(Call):
+    def place(self, first: torch.Tensor) -> tuple[Stream, bool]:
+        self.device = device = first.device
+        if first.is_cuda and torch.version.hip is None:
+            # `torch.cuda.current_stream` takes several microseconds to wrap this handle.
+            return borrowed_stream(device.index, torch._C._cuda_getCurrentRawStream(device.index)), False
+        if first.is_cpu:
+            return own_stream(None), True
+        raise ValueError(f"the first array is on {device}; it must be on an NVIDIA GPU or the host")
+
+    def describe(self, name: str, array: torch.Tensor, writing: bool) -> Operand:
+        if array.device != self.device:
+            raise other_device(name, array.device, self.device)
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(f"`{name}` is sparse or nested; it must be a dense tensor")
+        if array.is_neg():
+            if writing:
+                raise ValueError(f"`{name}` is a negated view, which cannot be written")
+            array = array.resolve_neg()
+            self.held.append(array)
+        return Operand(array.data_ptr(), dtype_name(name, array), array.shape, array.stride())
+
+    def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:
+        array = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+        return array, Operand(array.data_ptr(), dtype, shape, array.stride())

@@ -1,0 +1,85 @@
+"""Where an array's elements lie, whichever library owns them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+# For each type that some call takes: DLPack's code for its kind, and its bits.
+DTYPES = {
+    "bool": (6, 8),
+    "int8": (0, 8),
+    "int32": (0, 32),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+    "float16": (2, 16),
+    "bfloat16": (4, 16),
+    "float32": (2, 32),
+    "float64": (2, 64),
+}
+
+
+def unknown_dtype(name: str, dtype: object) -> TypeError:
+    return TypeError(f"`{name}` holds {dtype}, which ferrogemm does not take; convert it to a float type")
+
+
+def itemsize(dtype: str) -> int:
+    return DTYPES[dtype][1] // 8
+
+
+class Operand(NamedTuple):
+    """The address of the first element, the name of its type, the sizes, and the strides in elements."""
+
+    address: int
+    dtype: str
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def packed(address: int, dtype: str, shape: Shape) -> Operand:
+        strides = [1] * len(shape)
+        for axis in range(len(shape) - 1, 0, -1):
+            strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+        return Operand(address, dtype, shape, tuple(strides))
+
+    def narrow(self, axis: int, start: int, size: int) -> Operand:
+        """Keeps `size` indices of an axis, from `start` on."""
+        shape = list(self.shape)
+        shape[axis] = size
+        address = self.address + start * self.strides[axis] * itemsize(self.dtype)
+        return Operand(address, self.dtype, tuple(shape), self.strides)
+
+    def broadcast(self, name: str, shape: Shape) -> Operand:
+        """Repeats axes of size 1, and adds leading axes, to fill `shape`."""
+        if self.shape == shape:
+            return self
+        added = len(shape) - len(self.shape)
+        if added < 0 or any(own not in (1, size) for own, size in zip(self.shape, shape[added:], strict=True)):
+            raise ValueError(f"`{name}` has the shape {tuple(self.shape)}, which does not broadcast to {shape}")
+        strides = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return Operand(self.address, self.dtype, shape, (0,) * added + tuple(strides))
+
+    def span(self) -> tuple[int, int]:
+        """The address of its lowest byte, and the one after its highest."""
+        if 0 in self.shape:
+            return 0, 0
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        width = itemsize(self.dtype)
+        return self.address + low * width, self.address + (high + 1) * width
+
+
+def broadcast_batches(names: str, first: Shape, second: Shape) -> Shape:
+    """NumPy's rule, in a form that also works on the symbolic sizes of `torch.compile`."""
+    rank = max(len(first), len(second))
+    shape = []
+    for left, right in zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True):
+        if left != 1 and right != 1 and left != right:
+            raise ValueError(f"the leading axes of {names}, {tuple(first)} and {tuple(second)}, do not broadcast")
+        shape.append(right if left == 1 else left)
+    return tuple(shape)

@@ -1,0 +1,27 @@
+//! `ferrogemm._native`: the library's calls on raw device addresses.
+//!
+//! The Python package reads each kind of array, and decides where a call runs. It alone calls this module, and it keeps
+//! the promises that the `unsafe` blocks here rely on: an [`Operand`](operand::Operand) describes live memory of the
+//! stream's device that is safe to use in the stream's order, and an output overlaps no input.
+
+mod attention;
+mod dlpack;
+mod error;
+mod matmul;
+mod operand;
+mod stream;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::attention::attention;
+    #[pymodule_export]
+    use crate::dlpack::{describe_capsule, new_capsule};
+    #[pymodule_export]
+    use crate::matmul::{copy, matmul};
+    #[pymodule_export]
+    use crate::stream::{Gpu, Memory, Stream};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
