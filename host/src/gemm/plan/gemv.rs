@@ -28,7 +28,14 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
                 Choice::new(&variant.kernel, problem, [tile.rows(spread), tile.cols, tile.depth(spread)])
             {
                 let whole = Choice { spread: Some(spread), ..whole };
-                blocks(problem, variant, spread).offer(problem, limits, whole, |_| tile.shared_bytes(spread), offer);
+                let mut blocks = blocks(problem, variant, spread);
+                // Blocks that start early take whichever places are free, so with a part of a wave some SMs get more
+                // than their share.
+                let sms = limits.multiprocessors;
+                if (sms + 1..=sms * (variant.resident - 1)).contains(&whole.grid) {
+                    blocks.k_block.busy *= f64::from(variant.resident) / f64::from(whole.grid.div_ceil(sms));
+                }
+                blocks.offer(problem, limits, whole, |_| tile.shared_bytes(spread), offer);
             }
         }
     }
