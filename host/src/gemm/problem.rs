@@ -150,9 +150,12 @@ impl Problem {
         (0..2).map(|axis| if operand.batch_strides[axis] == 0 { 1 } else { u64::from(self.batches[axis]) }).product()
     }
 
-    /// The [`alignment`] of `a`, `b` and the gate.
+    /// The [`alignment`] of `a`, `b` and the gate. A group starts at any row, which may be anywhere in a column.
     pub fn alignments(&self) -> [u32; 3] {
-        [self.a, self.b, self.gate.unwrap_or(self.b)].map(|matrix| alignment(&matrix, self.dtype))
+        let [a, b, gate] = [self.a, self.b, self.gate.unwrap_or(self.b)].map(|matrix| alignment(&matrix, self.dtype));
+        let element = self.dtype.bytes() as u32;
+        let starts_anywhere = self.groups.is_some() && self.a.col_stride != i64::from(element);
+        [if starts_anywhere { a.min(element) } else { a }, b, gate]
     }
 
     pub fn reads_out(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Copying operands that the fast kernels cannot read into padded scratch memory, a panel at a time.
 
-use crate::gemm::problem::{Extent, Problem, alignment};
+use crate::gemm::problem::{Extent, Problem};
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::gemm::{Format, Matrix};
 use std::fmt;
@@ -36,7 +36,7 @@ impl Repack {
                     let repeats = (rows > 1 && matrix.row_stride == 0) || (cols > 1 && matrix.col_stride == 0);
                     let [inner, outer] = matrix.batch_strides;
                     let backwards = (matrix.row_stride | matrix.col_stride | inner | outer) < 0;
-                    !repeats && (backwards || alignment(&matrix, problem.dtype) < 16 || test(which, matrix))
+                    !repeats && (backwards || problem.alignments()[which] < 16 || test(which, matrix))
                 })
             })
         };
@@ -98,7 +98,7 @@ impl Repack {
         let (mut bytes, mut sizes) = (0usize, [0; 3]);
         let copies = std::array::from_fn(|which| {
             let (from, [rows, cols]) = problem.window([0; 4], panel).operands()[which].filter(|_| wanted[which])?;
-            let by_rows = match wants_k_contiguous(problem) {
+            let by_rows = match wants_k_contiguous(problem) || (which == 0 && problem.groups.is_some()) {
                 true => which == 0,
                 false => rows == 1 || (cols > 1 && from.col_stride.unsigned_abs() <= from.row_stride.unsigned_abs()),
             };
