@@ -1,5 +1,7 @@
 //! The emulator against a GPU, an instruction at a time, on the values where implementations tend to differ.
 
+mod tensor_cores;
+
 use crate::harness::{Case, Outcome};
 use anyhow::ensure;
 use ferrogemm::Gpu;
@@ -34,6 +36,8 @@ const INTEGERS: &[&str] = &[
     "clz.b64 %d32, %a64",
     "cvt.sat.s8.s32 %d32, %a32",
     "cvt.s64.s16 %d64, %a16",
+    "dp4a.s32.u32 %d32, %a32, %b32, %c32",
+    "cvt.pack.sat.s8.s32.b32 %d32, %a32, %b32, %c32",
 ];
 
 const FLOATS: &[&str] = &[
@@ -72,6 +76,16 @@ const CONVERSIONS: &[&str] = &[
     "cvt.rz.f32.u32 %d32, %a32",
     "cvt.rn.f64.u64 %d64, %a64",
     "cvt.rn.f16.s32 %d16, %a32",
+    "cvt.rni.sat.s8.f32 %d32, %a32",
+    "cvt.rna.tf32.f32 %d32, %a32",
+];
+
+const FP8: &[&str] = &[
+    "cvt.rn.satfinite.e4m3x2.f32 %d16, %a32, %b32",
+    "cvt.rn.satfinite.e5m2x2.f32 %d16, %a32, %b32",
+    "cvt.rn.satfinite.relu.e4m3x2.f16x2 %d16, %a32",
+    "cvt.rn.f16x2.e4m3x2 %d32, %a16",
+    "cvt.rn.f16x2.e5m2x2 %d32, %a16",
 ];
 
 /// A GPU keeps the payload of an `f64` NaN and the emulator need not, so these count any NaN as one.
@@ -115,8 +129,9 @@ const TRIPLES: usize = VALUES.len().pow(3);
 
 pub fn cases() -> Vec<Case> {
     let groups = [("integers", INTEGERS), ("floats", FLOATS), ("conversions", CONVERSIONS), ("doubles", DOUBLES)];
-    let case = |(name, group)| Case::new(name, move |gpu: &Gpu| agree(gpu, group)).gpu_only().heavy().needs(Arch::Sm80);
-    groups.map(case).into()
+    let case = |(name, group)| Case::new(name, move |gpu: &Gpu| agree(gpu, group)).gpu_only().heavy();
+    let groups = groups.map(|group| case(group).needs(Arch::Sm80));
+    groups.into_iter().chain([case(("fp8", FP8)).needs(Arch::Sm89)]).chain(tensor_cores::cases()).collect()
 }
 
 /// A kernel in which each thread runs every instruction on its own three values.
@@ -129,6 +144,7 @@ fn module(instructions: &[&str]) -> String {
     let loads = [("a", 0), ("b", 8), ("c", 16)].map(load).concat();
     let one_nan =
         if instructions == DOUBLES { "testp.notanumber.f64 %p, %d64; selp.b64 %d64, -1, %d64, %p;" } else { "" };
+    let target = if instructions == FP8 { "8.1\n.target sm_89" } else { "7.1\n.target sm_80" };
     let step = |(index, instruction)| {
         format!(
             "{loads} mov.b16 %d16, 0; mov.b32 %d32, 0; mov.b64 %d64, 0; {instruction}; {one_nan}
@@ -138,7 +154,7 @@ fn module(instructions: &[&str]) -> String {
         )
     };
     format!(
-        ".version 7.1\n.target sm_80\n.address_size 64
+        ".version {target}\n.address_size 64
         .visible .entry all(.param .u64 from, .param .u64 to) {{
         .reg .pred %p; .reg .b16 %a16, %b16, %c16, %d16; .reg .b32 %a32, %b32, %c32, %d32;
         .reg .b64 %a64, %b64, %c64, %d64, %from, %to;
