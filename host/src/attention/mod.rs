@@ -1,5 +1,6 @@
 //! Attention: validate and [`lower`], [`plan`], then launch.
 
+mod hopper;
 mod lower;
 pub(crate) mod plan;
 mod tiled;

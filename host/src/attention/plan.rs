@@ -1,12 +1,15 @@
 //! Choosing a kernel. Each family offers its ways to do a problem, with a modelled time, and the least time wins.
 
-use super::tiled;
+use super::{hopper, tiled};
 use crate::Result;
 use crate::call::Call;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::Kernel;
 use ferrogemm_kernels::abi::attention::Problem;
 use std::fmt;
+
+/// From the end of one kernel to the first result of the next, for one that only reads a few words.
+pub(super) const LAUNCH_SECONDS: f64 = 2e-6;
 
 /// One way to do a problem.
 #[derive(Clone, Copy, Debug)]
@@ -22,11 +25,13 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Setup {
     Tiled(tiled::Setup),
+    Hopper(hopper::Setup),
 }
 
 /// Offers every plan whose scratch memory is within `scratch_limit`.
 pub(crate) fn offer_all(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
     tiled::offer(problem, limits, scratch_limit, offer);
+    hopper::offer(problem, limits, offer);
 }
 
 /// The fastest plan.
@@ -45,6 +50,7 @@ impl Plan {
     pub(crate) fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
         match &self.setup {
             Setup::Tiled(setup) => setup.launch(call, problem),
+            Setup::Hopper(setup) => setup.launch(call, problem),
         }
     }
 }
@@ -53,6 +59,7 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.setup {
             Setup::Tiled(setup) => write!(f, "{} {setup}", self.kernel.name),
+            Setup::Hopper(setup) => write!(f, "{} {setup}", self.kernel.name),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Plans and launches of the plain and the `mma.sync` kernels, which may cut the keys into pieces.
 
-use super::plan::{self, Plan};
+use super::plan::{self, LAUNCH_SECONDS, Plan};
 use crate::Result;
 use crate::call::{Call, Launch};
 use crate::limits::Limits;
@@ -12,8 +12,6 @@ use ferrogemm_kernels::abi::attention::tiled::{
 use ferrogemm_kernels::abi::gemm::Matrix;
 use std::fmt;
 
-/// From the end of one kernel to the first result of the next, for one that only reads a few words.
-const LAUNCH_SECONDS: f64 = 2e-6;
 /// The share of memory's nominal bandwidth that a stream of reads reaches.
 const MEMORY_EFFICIENCY: f64 = 0.92;
 /// Starting a block and storing its results.

@@ -10,13 +10,13 @@ use crate::abi::DType;
 use crate::abi::attention::{Problem, Scale, Span};
 use crate::abi::gemm::Matrix;
 use crate::number::Half;
-use crate::ptx::float::{exp2, fma_f32, hidden_stride};
+use crate::ptx::float::{exp2, fma_f32, hidden_stride, opaque};
 use crate::ptx::memory::{Words, load_if};
 use crate::ptx::warp;
 
 /// Up to this, the product of a row's maximum and the scale may be rounded: that moves a weight by under 0.3%, which is
 /// no more than the rounding of such a score does.
-const LARGEST_FUSED: f32 = 65536.0;
+pub const LARGEST_FUSED: f32 = 65536.0;
 
 /// Which of a lane's two rows holds element `i`.
 #[inline(always)]
@@ -37,12 +37,22 @@ pub fn first_column() -> u32 {
 }
 
 /// Hides the keys outside the span that each row `sees`. The strip starts at `first_key`, which may be negative.
+///
+/// A row has at most 32 scores in a lane. With a bit for each, one instruction sets up seven predicates.
 #[inline(always)]
 pub fn hide(scores: &mut [f32], first_key: i32, sees: [Span; 2]) {
     let first = first_key + first_column() as i32;
-    for i in 0..scores.len() {
-        if !sees[row_of(i)].contains((first + column_of(i) as i32) as u32) {
-            scores[i] = f32::NEG_INFINITY;
+    let before = |key: u32| {
+        let columns = (key as i32 - first).clamp(0, 128) as u32;
+        ((1u64 << (columns / 8 * 2 + (columns % 8).min(2))) - 1) as u32
+    };
+    let seen =
+        [opaque(before(sees[0].end) ^ before(sees[0].start)), opaque(before(sees[1].end) ^ before(sees[1].start))];
+    for row in 0..2 {
+        for bit in 0..scores.len() / 2 {
+            if seen[row] & 1 << bit == 0 {
+                scores[bit / 2 * 4 + 2 * row + bit % 2] = f32::NEG_INFINITY;
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod element;
 pub mod fragments;
+pub mod hopper;
 pub mod keys;
 pub mod merge;
 pub mod mma;

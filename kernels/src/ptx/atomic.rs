@@ -33,3 +33,17 @@ pub unsafe fn raise(address: u64, value: u32) {
     // SAFETY: the caller's promise.
     unsafe { asm!("red.relaxed.gpu.global.max.u32 [{}], {};", in(reg64) address, in(reg32) value) }
 }
+
+/// `atom.inc`: adds one to a counter, or wraps it to zero from `last`, and returns what it held. It orders nothing.
+///
+/// # Safety
+/// The address is that of a `u32` which all threads access atomically.
+#[inline(always)]
+pub unsafe fn draw(counter: u64, last: u32) -> u32 {
+    let held;
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("atom.relaxed.gpu.global.inc.u32 {}, [{}], {};", out(reg32) held, in(reg64) counter, in(reg32) last)
+    };
+    held
+}

@@ -92,3 +92,18 @@ pub fn fence_writes() {
     // SAFETY: a fence only orders.
     unsafe { asm!("fence.proxy.async.shared::cta;") }
 }
+
+/// Starts to bring a box into L2.
+///
+/// # Safety
+/// The map describes live memory.
+#[inline(always)]
+pub unsafe fn prefetch(map: &TensorMap, [x, y, z, w]: [u32; 4]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "cp.async.bulk.prefetch.tensor.4d.L2.global [{}, {{{}, {}, {}, {}}}];",
+            in(reg64) map, in(reg32) x, in(reg32) y, in(reg32) z, in(reg32) w,
+        )
+    }
+}

@@ -1,5 +1,6 @@
 //! The attention kernels.
 
+pub mod hopper;
 mod problem;
 pub mod tiled;
 
@@ -9,5 +10,9 @@ use super::Kernel;
 
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
-    tiled::VARIANTS.iter().map(|variant| &variant.kernel).chain([&tiled::MERGE])
+    tiled::VARIANTS
+        .iter()
+        .map(|variant| &variant.kernel)
+        .chain([&tiled::MERGE])
+        .chain(hopper::VARIANTS.iter().map(|variant| &variant.kernel))
 }

@@ -141,6 +141,6 @@ unsafe fn wait_for_cluster(p: &Params) {
 
 /// Where `byte` of `line` lies in a stage or a slot. The swizzle spreads the lines' 16-byte chunks over all banks.
 #[inline(always)]
-fn swizzled(line: u32, byte: u32) -> u32 {
+pub(crate) fn swizzled(line: u32, byte: u32) -> u32 {
     line * LINE_BYTES + (byte ^ (line % 8 * 16))
 }

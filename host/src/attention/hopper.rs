@@ -1,0 +1,183 @@
+//! Plans and launches of the Hopper kernel.
+
+use super::plan::{self, LAUNCH_SECONDS, Plan};
+use crate::Result;
+use crate::call::{Call, Launch};
+use crate::limits::Limits;
+use crate::tensor_map::TensorMapDescription;
+use ferrogemm_kernels::abi::attention::Problem;
+use ferrogemm_kernels::abi::attention::hopper::{
+    GROUP_ROWS, Params, SLAB_WIDTH, Schedule, Shape, VARIANTS, Variant, WARP_ROWS,
+};
+use ferrogemm_kernels::abi::gemm::Matrix;
+use ferrogemm_kernels::abi::{DType, Divisor, TensorMap};
+use std::fmt;
+
+/// The keys and values of a section fill this share of L2, each half of which keeps its own copy of what its SMs read.
+const SHARE_OF_L2: f64 = 0.33;
+/// Multiplications and additions that an SM does in one clock, over a whole step.
+const PRODUCTS_PER_CLOCK: f64 = 1400.0;
+/// What a tile costs beyond its steps.
+const TILE_CLOCKS: f64 = 500.0;
+/// Setting up, filling the ring, and storing the last tile.
+const BLOCK_CLOCKS: f64 = 4000.0;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Setup {
+    variant: &'static Variant,
+}
+
+/// Offers the narrowest kernel that holds the heads, if the TMA can move every array.
+pub(super) fn offer(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Plan)) {
+    let width = problem.head_size.max(problem.value_size);
+    let Some(variant) = VARIANTS.iter().find(|variant| variant.dtype == problem.dtype && variant.shape.width >= width)
+    else {
+        return;
+    };
+    let plain = !problem.adjusts_scores() && problem.pages.address == 0 && problem.value_size.is_multiple_of(8);
+    if plain && limits.runs(variant.kernel.arch) && arrays(problem, variant.shape).iter().all(Tokens::suits_tma) {
+        let setup = Setup { variant };
+        let seconds = setup.seconds(problem, limits);
+        offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Hopper(setup) });
+    }
+}
+
+/// One of Q, K, V and the output.
+struct Tokens<'a> {
+    matrix: &'a Matrix,
+    /// The head size, tokens, heads and sequences.
+    sizes: [u32; 4],
+    /// The tokens that one copy moves.
+    box_tokens: u32,
+}
+
+/// In the order of [`Params::maps`].
+fn arrays(p: &Problem, shape: Shape) -> [Tokens<'_>; 4] {
+    let of_queries = |columns| [columns, p.queries, p.heads(), p.sequences];
+    let of_keys = |columns| [columns, p.keys, p.kv_heads.get(), p.sequences];
+    [
+        Tokens { matrix: &p.q, sizes: of_queries(p.head_size), box_tokens: GROUP_ROWS },
+        Tokens { matrix: &p.k, sizes: of_keys(p.head_size), box_tokens: shape.keys },
+        Tokens { matrix: &p.v, sizes: of_keys(p.value_size), box_tokens: shape.keys },
+        Tokens { matrix: &p.out, sizes: of_queries(p.value_size), box_tokens: WARP_ROWS },
+    ]
+}
+
+impl Tokens<'_> {
+    /// From token to token, head to head and sequence to sequence. It is 0 where there is only one.
+    fn strides(&self) -> [i64; 3] {
+        let strides = [self.matrix.row_stride, self.matrix.batch_strides[0], self.matrix.batch_strides[1]];
+        std::array::from_fn(|axis| if self.sizes[axis + 1] > 1 { strides[axis] } else { 0 })
+    }
+
+    fn suits_tma(&self) -> bool {
+        let strides = self.strides();
+        let aligned = self.matrix.address.is_multiple_of(16) && strides.iter().all(|stride| stride % 16 == 0);
+        let forwards = strides.iter().all(|stride| (0..1 << 40).contains(stride));
+        let distinct_tokens = strides[0] != 0 || self.sizes[1] == 1;
+        self.matrix.col_stride == 2 && aligned && forwards && distinct_tokens && !self.sizes.contains(&0)
+    }
+
+    fn batch_masks(&self) -> [u32; 2] {
+        let [_, batch @ ..] = self.strides();
+        batch.map(|stride| if stride == 0 { 0 } else { u32::MAX })
+    }
+
+    /// An axis with no stride has one element, and any stride will do for it.
+    fn describe(&self, dtype: DType) -> TensorMapDescription {
+        let strides = self.strides();
+        let size = |axis: usize| if strides[axis - 1] == 0 { 1 } else { self.sizes[axis].into() };
+        let [token, head, sequence] = strides.map(|bytes| bytes.max(16) as u64);
+        TensorMapDescription {
+            dtype,
+            address: self.matrix.address,
+            rank: 4,
+            sizes: [self.sizes[0].into(), size(1), size(2), size(3), 0],
+            strides_bytes: [token, head, sequence, 0],
+            box_sizes: [SLAB_WIDTH, self.box_tokens, 1, 1, 0],
+            swizzle_bytes: 128,
+            l2_promotion_bytes: 128,
+        }
+    }
+}
+
+impl Setup {
+    /// The tiles of one head.
+    fn tiles(&self, problem: &Problem) -> u32 {
+        problem.queries.div_ceil(self.variant.shape.rows())
+    }
+
+    fn items(&self, problem: &Problem) -> u32 {
+        problem.sequences * problem.heads() * self.tiles(problem)
+    }
+
+    /// The steps of a head's first tile, and of its last.
+    fn steps(&self, problem: &Problem) -> [u32; 2] {
+        let shape = self.variant.shape;
+        [0, (self.tiles(problem) - 1) * shape.rows()].map(|first| {
+            let last = (first + shape.rows()).min(problem.queries) - 1;
+            problem.visible(first, last, problem.keys).count().div_ceil(shape.keys).max(1)
+        })
+    }
+
+    /// Whether some tiles may take more steps than others.
+    fn is_uneven(&self, problem: &Problem) -> bool {
+        let sees_all = |query| problem.visible(query, query, problem.keys).count() == problem.keys;
+        problem.lengths.address != 0 || !sees_all(0) || !sees_all(problem.queries - 1)
+    }
+
+    /// Whether blocks work in pairs, on neighbours in the schedule, and load their keys and values once for both.
+    fn pairs(&self, problem: &Problem) -> bool {
+        !self.is_uneven(problem) && (self.tiles(problem) * problem.group.get()).is_multiple_of(2)
+    }
+
+    fn seconds(&self, problem: &Problem, limits: &Limits) -> f64 {
+        let shape = self.variant.shape;
+        let step = f64::from(2 * shape.rows() * shape.keys * (shape.width + 16)) / PRODUCTS_PER_CLOCK;
+        let [first, last] = self.steps(problem).map(|steps| TILE_CLOCKS + f64::from(steps) * step);
+        let rounds = self.items(problem).div_ceil(limits.multiprocessors);
+        let busiest = (f64::from(rounds) * (first + last) / 2.0).max(first).max(last);
+        LAUNCH_SECONDS + (BLOCK_CLOCKS + busiest) / limits.clock_hz
+    }
+
+    fn schedule(&self, call: &mut Call, problem: &Problem, blocks: u32) -> Result<Schedule> {
+        let (heads, items, uneven) =
+            (problem.sequences * problem.heads(), self.items(problem), self.is_uneven(problem));
+        let head_bytes = f64::from(problem.keys) * f64::from(2 * (problem.head_size + problem.value_size));
+        let fitting = if uneven { (SHARE_OF_L2 * call.limits().l2_bytes as f64 / head_bytes) as u32 } else { 1 };
+        let section = fitting.max(1).saturating_mul(problem.group.get()).min(heads);
+        Ok(Schedule {
+            counter: if uneven && items > 2 * blocks { call.counters(1)? } else { 0 },
+            items,
+            section: Divisor::new(section * self.tiles(problem)),
+            section_heads: [section, (heads % section).max(1)].map(Divisor::new),
+            heads: Divisor::new(problem.heads()),
+        })
+    }
+
+    pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
+        let (kernel, arrays) = (&self.variant.kernel, arrays(problem, self.variant.shape));
+        let mut maps = [TensorMap::default(); 4];
+        for (map, array) in maps.iter_mut().zip(&arrays) {
+            *map = call.tensor_map(&array.describe(problem.dtype))?;
+        }
+        let (limits, cluster) = (call.limits(), if self.pairs(problem) { 2 } else { 1 });
+        let resident = if cluster == 2 { 2 * limits.resident_clusters[2] } else { limits.multiprocessors };
+        let blocks = self.items(problem).min(resident);
+        let params = Params {
+            maps,
+            batch_masks: arrays.each_ref().map(Tokens::batch_masks),
+            schedule: self.schedule(call, problem, blocks)?,
+            sharing_log: cluster / 2,
+            problem: *problem,
+        };
+        let launch = Launch { cluster, shared_bytes: kernel.shared_bytes, ..Launch::new([blocks, 1, 1]) };
+        call.launch(kernel, launch, &params)
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "in tiles of {}x{}", self.variant.shape.rows(), self.variant.shape.keys)
+    }
+}

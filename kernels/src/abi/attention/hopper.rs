@@ -1,0 +1,171 @@
+//! The Hopper attention kernels: their parameters, and their section of the table.
+
+use super::Problem;
+use crate::abi::{DType, Divisor, Kernel, TensorMap, entry};
+
+/// The rows of Q that one warpgroup takes.
+pub const GROUP_ROWS: u32 = 64;
+/// The rows that one warp takes, and stores.
+pub const WARP_ROWS: u32 = 16;
+/// The elements in 128 bytes, the width of the swizzle. Wider tiles lie in shared memory as slabs of this width.
+pub const SLAB_WIDTH: u32 = 64;
+/// The ring of keys and values has room for this many stages' barriers.
+pub const MOST_STAGES: u32 = 12;
+
+/// The order in which blocks take tiles of queries.
+///
+/// The heads of all sequences are taken a section at a time, whose keys and values fit in L2. Within a section the last
+/// tile of every head comes first, since causal tiles grow longer towards the end.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Schedule {
+    /// The address of a zero from which blocks draw their next items. If it is 0 they share the items out evenly.
+    pub counter: u64,
+    /// The tiles of all heads.
+    pub items: u32,
+    /// The items of a whole section.
+    pub section: Divisor,
+    /// The heads of a whole section, and of the one that is left over.
+    pub section_heads: [Divisor; 2],
+    /// The heads of a sequence.
+    pub heads: Divisor,
+}
+
+impl Schedule {
+    /// The tile, the head and the sequence of an item.
+    #[inline(always)]
+    pub fn item(&self, index: u32) -> [u32; 3] {
+        // Counting down leaves a whole section for the end, with many short tiles to even out the blocks.
+        let from_end = self.items - 1 - index;
+        let (section, within) = self.section.divide(from_end);
+        let whole = self.items - (from_end - within) >= self.section.get();
+        let (tile, head) = if whole { self.section_heads[0] } else { self.section_heads[1] }.divide(within);
+        let (sequence, head) = self.heads.divide(section * self.section_heads[0].get() + head);
+        [tile, head, sequence]
+    }
+}
+
+/// An array of [head size, tokens, heads, sequences] as the TMA sees it.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
+pub enum Array {
+    Queries,
+    Keys,
+    Values,
+    Out,
+}
+
+/// One launch.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Params {
+    /// Of each [`Array`].
+    pub maps: [TensorMap; 4],
+    /// For each array, clears the head or the sequence if it is broadcast along that.
+    pub batch_masks: [[u32; 2]; 4],
+    pub schedule: Schedule,
+    /// 1 if blocks come in clusters of two whose tiles see the same keys, and otherwise 0.
+    pub sharing_log: u32,
+    pub problem: Problem,
+}
+
+/// What distinguishes one kernel from another, type apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The warpgroups that multiply.
+    pub consumers: u32,
+    /// The keys of one step.
+    pub keys: u32,
+    /// The largest head size.
+    pub width: u32,
+    /// How many steps' keys or values shared memory holds.
+    pub stages: u32,
+    /// Whether Q moves on to registers, which spares the tensor cores a third of their reads for each step's scores.
+    pub holds_queries: bool,
+    /// Whether shared memory has room for the output on its way out.
+    pub stages_output: bool,
+    pub tweaks: u32,
+}
+
+impl Shape {
+    /// The queries of a tile.
+    pub const fn rows(&self) -> u32 {
+        self.consumers * GROUP_ROWS
+    }
+
+    /// The consumers, and a warpgroup for the producer.
+    pub const fn threads(&self) -> u32 {
+        (self.consumers + 1) * 128
+    }
+
+    pub const fn slabs(&self) -> u32 {
+        self.width / SLAB_WIDTH
+    }
+
+    /// The size of this many rows of Q, K, V or the output.
+    pub const fn bytes(&self, rows: u32) -> u32 {
+        2 * rows * self.width
+    }
+
+    /// Where the queries lie in shared memory, after the ring.
+    pub const fn queries_offset(&self) -> u32 {
+        self.stages * self.bytes(self.keys)
+    }
+
+    pub const fn output_offset(&self) -> u32 {
+        self.queries_offset() + self.bytes(self.rows())
+    }
+
+    /// Where the ring's barriers lie.
+    pub const fn barriers_offset(&self) -> u32 {
+        self.output_offset() + if self.stages_output { self.bytes(self.rows()) } else { 0 }
+    }
+
+    /// Where a consumer's inbox lies: two barriers for its queries, and 16 bytes that say which they are.
+    pub const fn inbox_offset(&self, consumer: u32) -> u32 {
+        self.barriers_offset() + 16 * MOST_STAGES + 32 * consumer
+    }
+}
+
+/// A row of the table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Variant {
+    pub kernel: Kernel,
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+macro_rules! variant {
+    ($type:ident, $dtype:ident, $name:expr, $shape:expr) => {{
+        const SHAPE: Shape = $shape;
+        let kernel = entry! {
+            name: $name, arch: 901, threads: SHAPE.threads(), min_blocks: 1,
+            shared_bytes: SHAPE.inbox_offset(SHAPE.consumers), tuned: true, waits: true,
+            |p: &Params| {
+                struct This;
+                impl crate::attention::hopper::Tile for This {
+                    type Element = crate::number::$type;
+                    const SHAPE: Shape = SHAPE;
+                }
+                crate::attention::hopper::run::<This, { SHAPE.keys as usize / 2 }, { SHAPE.width as usize / 2 }>(p)
+            }
+        };
+        Variant { kernel, dtype: DType::$dtype, shape: SHAPE }
+    }};
+}
+
+macro_rules! variants {
+    ($($width:literal: $shape:expr;)*) => {
+        &[$(
+            variant!(F16, F16, concat!("flash_f16_", $width), $shape),
+            variant!(Bf16, BF16, concat!("flash_bf16_", $width), $shape),
+        )*]
+    };
+}
+
+/// From the narrowest to the widest.
+pub static VARIANTS: &[Variant] = variants! {
+    64: Shape { consumers: 2, keys: 128, width: 64, stages: 8, holds_queries: true, stages_output: true, tweaks: 0 };
+    128: Shape { consumers: 2, keys: 128, width: 128, stages: 5, holds_queries: true, stages_output: true, tweaks: 0 };
+    256: Shape { consumers: 2, keys: 80, width: 256, stages: 4, holds_queries: false, stages_output: false, tweaks: 0 };
+};

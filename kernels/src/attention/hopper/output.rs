@@ -1,0 +1,88 @@
+//! A warp's finished rows, on their way to global memory.
+
+use super::work::Work;
+use super::{Tile, coordinates};
+use crate::abi::attention::hopper::{Array, Params, SLAB_WIDTH, WARP_ROWS};
+use crate::attention::fragments;
+use crate::attention::softmax::Softmax;
+use crate::gemm::hopper::swizzled;
+use crate::ptx::bits::select;
+use crate::ptx::memory::{self, Words, store_if};
+use crate::ptx::{tma, warp, warpgroup};
+
+/// Normalises this warp's rows of a tile and stores them, with their log-sum-exp if that is wanted.
+///
+/// # Safety
+/// As for the kernel. The whole warp calls it.
+#[inline(always)]
+pub unsafe fn store<T: Tile>(p: &Params, work: &Work, warp: u32, softmax: &mut [Softmax; 2], sums: &[f32]) {
+    let (problem, first_row, lane) = (&p.problem, work.first_query + warp * WARP_ROWS, warp::lane_here());
+    fragments::total(softmax);
+    let factors = [softmax[0].normaliser(), softmax[1].normaliser()];
+    let square = |index: u32| {
+        let mut values = [0.0; 8];
+        values.copy_from_slice(&sums[8 * index as usize..][..8]);
+        fragments::shrink(&mut values, factors);
+        fragments::operand::<T::Element>(&values, 0)
+    };
+    // SAFETY: the caller's promise. Only rows that exist are written.
+    unsafe {
+        if T::SHAPE.stages_output {
+            by_tma::<T>(p, work.batch, first_row, warp, lane, square);
+        } else {
+            by_lanes::<T>(p, work.batch, first_row, lane, square);
+        }
+        if problem.lse.address != 0 {
+            for half in 0..2 {
+                let row = first_row + lane / 4 + 8 * half as u32;
+                let value = [softmax[half].log_sum_exp(&problem.scale).to_bits(), 0, 0, 0];
+                store_if((row < problem.queries) & (lane % 4 == 0), problem.lse.at(work.batch, row, 0), 4, value);
+            }
+        }
+    }
+}
+
+/// Stores each `square` of 16 columns by way of this warp's own place in shared memory.
+#[inline(always)]
+unsafe fn by_tma<T: Tile>(p: &Params, batch: [u32; 2], row: u32, warp: u32, lane: u32, square: impl Fn(u32) -> Words) {
+    let place = memory::dynamic_shared() + T::SHAPE.output_offset() + warp * T::SHAPE.bytes(WARP_ROWS);
+    let slab = |index: u32| place + index * WARP_ROWS * 128;
+    tma::wait_until_read::<0>();
+    warp::sync();
+    // SAFETY: the TMA is done with the place before it is written, and every write is fenced before the barrier.
+    unsafe {
+        for index in 0..T::SHAPE.width / 16 {
+            let address = slab(index / 4) + swizzled(lane % 16, index % 4 * 32 + lane / 16 * 16);
+            warpgroup::store_matrices::<false>(address, square(index));
+        }
+        tma::fence_writes();
+        warp::sync();
+        if row < p.problem.queries && warp::elect() {
+            for index in 0..T::SHAPE.slabs() {
+                let at = coordinates(p, Array::Out, index * SLAB_WIDTH, row, batch);
+                tma::store(&p.maps[Array::Out as usize], at, slab(index));
+            }
+        }
+    }
+    tma::commit();
+}
+
+/// Stores each `square` of 16 columns from registers. Neighbours trade pairs first, so that the four lanes of a row write
+/// a whole sector of 32 bytes at once.
+#[inline(always)]
+unsafe fn by_lanes<T: Tile>(p: &Params, batch: [u32; 2], row: u32, lane: u32, square: impl Fn(u32) -> Words) {
+    let (problem, odd) = (&p.problem, lane % 2 == 1);
+    let (row, column) = (row + lane / 4, lane % 2 * 8 + (lane & 2) * 2);
+    let starts = [problem.out.at(batch, row, column), problem.out.at(batch, row + 8, column)];
+    for index in 0..T::SHAPE.width / 16 {
+        let words = square(index);
+        for half in 0..2 {
+            let (left, right) = (words[half], words[2 + half]);
+            let theirs = warp::from_partner(select(odd, left, right), 1);
+            let run = [select(odd, theirs, left), select(odd, right, theirs), 0, 0];
+            let inside = (row + 8 * (half as u32) < problem.queries) & (column + 16 * index < problem.value_size);
+            // SAFETY: the head size is a multiple of 8, so a run that starts inside the output ends inside.
+            unsafe { store_if(inside, starts[half].wrapping_add(u64::from(32 * index)), 8, run) };
+        }
+    }
+}
