@@ -144,22 +144,25 @@ impl Shape {
 
     /// How many parts, the last, wait in registers until the next tile is under way. The slots take two at a time.
     pub const fn deferred_parts(&self, bytes: u32) -> u32 {
-        let parts = self.parts(bytes);
-        match matches!(self.team, Team::Together) && self.can_unroll() && self.has_spare_registers() {
-            true if parts > 6 => 4,
-            true => parts.saturating_sub(2),
+        match matches!(self.team, Team::Together) && self.can_unroll() {
+            true if self.parts(bytes) > 2 + self.held_parts() => self.held_parts(),
+            true => self.parts(bytes).saturating_sub(2),
             false => 0,
         }
     }
 
-    /// Whether consumers can hold four parts beside their sums.
-    pub const fn has_spare_registers(&self) -> bool {
-        self.all_sums() <= 128
+    /// How many parts a consumer has registers for, beside its sums. Finding its way among groups takes some.
+    pub const fn held_parts(&self) -> u32 {
+        match self.all_sums() {
+            129.. => 0,
+            65.. if self.grouped => 2,
+            _ => 4,
+        }
     }
 
     /// Whether the unrolled epilogue can add a matrix, which is held so.
     pub const fn can_hold_a_matrix(&self) -> bool {
-        self.is_16_bit() && self.has_spare_registers()
+        self.is_16_bit() && self.held_parts() >= self.parts(2)
     }
 
     /// How many blocks an SM has registers for.

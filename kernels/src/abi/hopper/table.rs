@@ -111,7 +111,8 @@ pub static VARIANTS: &[Variant] = variants! {
     }
     Int8 "int8" {
         Single "", 64 x [16, 64], GROUPED;
-        Together "", 128 x [128, 256], GROUPED;
+        Together "", 128 x [128], GROUPED;
+        Together "", 128 x [256], PLAIN;
         PingPong "_pingpong", 128 x [128], GROUPED;
     }
     Tf32 "tf32" {

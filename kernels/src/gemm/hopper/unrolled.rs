@@ -88,7 +88,7 @@ impl Held {
     /// As for the kernel, on the fused route, with nothing owed.
     #[inline(always)]
     pub unsafe fn fetch_vectors<T: Tile>(&mut self, p: &Params, rows: &Rows) {
-        if T::SHAPE.has_spare_registers() {
+        if T::SHAPE.held_parts() > 0 {
             // SAFETY: the caller's promise.
             let vectors = unsafe { vectors::fetch::<T, false>(p, rows) };
             for i in 0..size_of::<Vectors>() / 4 {
@@ -103,7 +103,7 @@ impl Held {
     /// Those vectors.
     #[inline(always)]
     unsafe fn vectors<T: Tile>(&self, p: &Params, rows: &Rows) -> Vectors {
-        if !T::SHAPE.has_spare_registers() {
+        if T::SHAPE.held_parts() == 0 {
             // SAFETY: the caller's promise.
             return unsafe { vectors::fetch::<T, false>(p, rows) };
         }
