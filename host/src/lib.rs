@@ -4,9 +4,9 @@
 //! strides, queue their work and return. Safe code cannot make that work race or touch freed memory, even across
 //! streams and threads. Bad input gives an [`Error`], never a panic.
 //!
-//! ```no_run
+//! ```
 //! # fn main() -> ferrogemm::Result<()> {
-//! let gpu = ferrogemm::Gpu::from_env()?;
+//! let gpu = ferrogemm::Gpu::emulated()?;   // or `Gpu::new(0)`
 //! let stream = gpu.stream()?;
 //! let x = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
 //! let mut y = stream.zeros::<f32>(6)?;
@@ -20,6 +20,8 @@
 #![warn(missing_docs)]
 
 mod attention;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod call;
 mod driver;
 mod element;

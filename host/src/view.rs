@@ -32,7 +32,7 @@ impl<'a> Operand<'a> {
         Ok(Self { dtype, address: base, layout: layout.offset(0), resource }.with_layout(layout))
     }
 
-    fn foreign(dtype: DType, address: u64, layout: Layout) -> Result<Self> {
+    pub fn foreign(dtype: DType, address: u64, layout: Layout) -> Result<Self> {
         if let Some((lowest, highest)) = layout.reach()? {
             let bytes = dtype.bytes() as u64;
             if address == 0 || !address.is_multiple_of(bytes) {
@@ -96,12 +96,13 @@ pub struct View<'a, T> {
 ///
 /// To compute one part of a buffer from another, split it:
 ///
-/// ```no_run
+/// ```
 /// # fn main() -> ferrogemm::Result<()> {
-/// # let stream = ferrogemm::Gpu::from_env()?.stream()?;
-/// # let mut x = stream.zeros::<f32>(4)?;
+/// # let stream = ferrogemm::Gpu::emulated()?.stream()?;
+/// let mut x = stream.upload(&[1, 2, 3, 4])?;
 /// let (top, bottom) = x.view_mut([2, 2])?.split_at(0, 1)?;
 /// stream.copy(top.as_view(), bottom)?;
+/// assert_eq!(stream.download(&x)?, [1, 2, 1, 2]);
 /// # Ok(()) }
 /// ```
 pub struct ViewMut<'a, T> {

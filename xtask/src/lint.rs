@@ -1,4 +1,4 @@
-//! rustfmt and clippy, over everything in the repository.
+//! rustfmt, clippy and rustdoc, over everything in the repository.
 
 use crate::{Result, root};
 use ferrogemm_builder::CudaBuilder;
@@ -12,11 +12,15 @@ pub fn run() -> Result<()> {
     let mut failed = Vec::new();
     for command in [
         "fmt --all --check",
-        "clippy --workspace --all-targets --keep-going -- -D warnings",
+        "fmt --manifest-path bindings/candle/Cargo.toml --check",
+        "clippy --workspace --all-targets --features ferrogemm/ndarray --keep-going -- -D warnings",
+        "doc --workspace --lib --no-deps --features ferrogemm/ndarray --keep-going",
         "clippy --package ferrogemm --no-default-features -- -D warnings",
     ] {
         println!("cargo {command}");
-        if !Command::new(env!("CARGO")).args(command.split(' ')).current_dir(root()).status()?.success() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(command.split(' ')).env("RUSTDOCFLAGS", "-D warnings").current_dir(root());
+        if !cargo.status()?.success() {
             failed.push(format!("cargo {command}"));
         }
     }

@@ -1,6 +1,7 @@
 //! The project's automation: `cargo xtask COMMAND`.
 
 mod check_ptx;
+mod dist;
 mod lint;
 mod ptxas;
 
@@ -16,7 +17,8 @@ Usage: cargo xtask COMMAND
 
   build-ptx [PART…]   write one PTX file for each kernel to target/ptx/, and list them
   check-ptx [PART…]   assemble each with ptxas, print what it uses, and fail if a tuned kernel spills
-  lint                run rustfmt, and clippy on host code, device code and tests
+  lint                run rustfmt, rustdoc, and clippy on host code, device code, bindings and tests
+  dist                write the Python wheel, and an archive with gemm-demo and the BLAS library, to target/dist/
 
 With PARTs, or FERROGEMM_KERNELS=PART,PART, only the kernels whose names contain one are built.";
 
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         ["build-ptx", ref parts @ ..] => build(parts).map(|modules| list(&modules)),
         ["check-ptx", ref parts @ ..] => build(parts).and_then(|modules| check_ptx::run(&modules)),
         ["lint"] => lint::run(),
+        ["dist"] => dist::run(),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -21,7 +21,7 @@ pub(crate) const OUT_OF_MEMORY: u32 = 2;
 pub(crate) const NO_DEVICE: u32 = 100;
 pub(crate) const NOT_FOUND: u32 = 500;
 const NOT_READY: u32 = 600;
-const UNKNOWN: u32 = 999;
+pub(crate) const UNKNOWN: u32 = 999;
 
 /// Turns a failure that `cust` reports into ours, with the code that the driver really gave.
 pub(crate) trait Checked<T> {

@@ -1,5 +1,6 @@
 //! A matrix in a host slice, and how its tiles lie there and on the GPU.
 
+use crate::view::Operand;
 use crate::{Element, Error, Layout, Result};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -10,6 +11,21 @@ pub(super) type Tile = [Range<usize>; 2];
 /// On the GPU a tile has the same lines as on the host, but each starts on 16 bytes, as the fastest kernels need.
 pub(super) fn device_pitch(line_len: usize, element_bytes: usize) -> usize {
     line_len.next_multiple_of(16 / element_bytes).max(1)
+}
+
+/// A matrix as the caller gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Unchecked {
+    address: usize,
+    /// Of the slice. A raw pointer has none.
+    len: Option<usize>,
+    pub layout: Layout,
+}
+
+impl Unchecked {
+    pub fn new<T>(pointer: *const T, len: Option<usize>, layout: impl Into<Layout>) -> Self {
+        Self { address: pointer.expose_provenance(), len, layout: layout.into() }
+    }
 }
 
 /// A checked layout over a borrowed slice. Threads share it by address, as each takes elements of its own.
@@ -32,21 +48,26 @@ pub(super) struct Lines {
 }
 
 impl<'a, T: Element> Matrix<'a, T> {
-    pub fn new(name: &'static str, slice: &'a [T], layout: Layout) -> Result<Self> {
-        Self::checked(name, slice.as_ptr().expose_provenance(), slice.len(), layout)
-    }
-
-    pub fn new_mut(name: &'static str, slice: &'a mut [T], layout: Layout) -> Result<Self> {
-        let matrix = Self::checked(name, slice.as_mut_ptr().expose_provenance(), slice.len(), layout)?;
-        layout.check_distinct().map(|()| matrix)
-    }
-
-    fn checked(name: &'static str, slice_address: usize, len: usize, layout: Layout) -> Result<Self> {
-        layout.check_within(len)?;
+    pub fn new(name: &'static str, Unchecked { address, len, layout }: Unchecked) -> Result<Self> {
+        let (slice_address, layout) = match len {
+            Some(len) => layout.check_within(len).map(|()| (address, layout))?,
+            None => {
+                Operand::foreign(T::DTYPE, address as u64, layout)?;
+                // The slice starts at the lowest element, which negative strides put before the pointer.
+                let lowest = layout.reach()?.map_or(0, |(lowest, _)| lowest as isize);
+                let start = layout.start().wrapping_sub(lowest as usize);
+                (address.wrapping_add_signed(lowest * size_of::<T>() as isize), layout.offset(start))
+            }
+        };
         if layout.rank() != 2 {
             return Err(Error::invalid(name, format!("has the sizes {:?}; it needs rows and columns", layout.sizes())));
         }
         Ok(Self { slice_address, layout, slice: PhantomData })
+    }
+
+    pub fn new_mut(name: &'static str, given: Unchecked) -> Result<Self> {
+        let matrix = Self::new(name, given)?;
+        matrix.layout.check_distinct().map(|()| matrix)
     }
 
     pub fn t(self) -> Self {

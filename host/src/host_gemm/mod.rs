@@ -8,8 +8,9 @@ mod pipeline;
 mod tiling;
 
 use crate::{Error, Float, Gpu, Layout, Result};
-use matrix::Matrix;
+use matrix::{Matrix, Unchecked};
 use pipeline::Job;
+use std::marker::PhantomData;
 use std::{panic, thread};
 use tiling::{Shape, Tiling};
 
@@ -39,8 +40,9 @@ const LEAST_LIMIT_BYTES: usize = 64 << 10;
 #[derive(Clone, Copy)]
 #[must_use = "a `HostGemm` does nothing until it is run"]
 pub struct HostGemm<'a, T> {
-    a: (&'a [T], Layout),
-    b: (&'a [T], Layout),
+    a: Unchecked,
+    b: Unchecked,
+    operands: PhantomData<&'a [T]>,
     alpha: f64,
     beta: f64,
     memory_limit: Option<usize>,
@@ -49,7 +51,39 @@ pub struct HostGemm<'a, T> {
 impl<'a, T: Float> HostGemm<'a, T> {
     /// The product of `a`, which its layout makes m×k, and `b`, which is k×n.
     pub fn new(a: &'a [T], a_layout: impl Into<Layout>, b: &'a [T], b_layout: impl Into<Layout>) -> Self {
-        Self { a: (a, a_layout.into()), b: (b, b_layout.into()), alpha: 1.0, beta: 0.0, memory_limit: None }
+        Self::of(
+            Unchecked::new(a.as_ptr(), Some(a.len()), a_layout),
+            Unchecked::new(b.as_ptr(), Some(b.len()), b_layout),
+        )
+    }
+
+    /// As [`new`](Self::new), where a slice would cover elements that other code writes, as between the columns of
+    /// part of a matrix. Each layout's offset counts from its pointer.
+    ///
+    /// ```
+    /// use ferrogemm::{Gpu, HostGemm, Layout};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let mut rows = [1.0f32, 2.0, 0.0, 3.0, 4.0, 0.0];
+    /// let (all, column) = (rows.as_mut_ptr(), Layout::strided([2, 1], [3, 1]));
+    /// // SAFETY: every element is in `rows`, and the last column, which is written, is no part of an operand.
+    /// unsafe {
+    ///     let product = HostGemm::from_raw(all, Layout::strided([2, 2], [3, 1]), all, column);
+    ///     product.run_raw(&Gpu::emulated()?, all, column.offset(2))?;
+    /// }
+    /// assert_eq!(rows, [1.0, 2.0, 7.0, 3.0, 4.0, 15.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Safety
+    /// Every element is a valid `T` in host memory, which nothing writes or frees while the result is in use.
+    pub unsafe fn from_raw(a: *const T, a_layout: impl Into<Layout>, b: *const T, b_layout: impl Into<Layout>) -> Self {
+        Self::of(Unchecked::new(a, None, a_layout), Unchecked::new(b, None, b_layout))
+    }
+
+    fn of(a: Unchecked, b: Unchecked) -> Self {
+        Self { a, b, operands: PhantomData, alpha: 1.0, beta: 0.0, memory_limit: None }
     }
 
     /// Scales the product; 1 by default. With 0, the operands are not read.
@@ -71,10 +105,26 @@ impl<'a, T: Float> HostGemm<'a, T> {
 
     /// Computes the product, on streams and threads of its own, and returns when `out` holds it.
     ///
-    /// After a failure of the device, part of `out` may have been written.
+    /// After an [`Error::Driver`], part of `out` may have been written. Any other error leaves it as it was.
     pub fn run<'s, O: Float>(&'s self, gpu: &Gpu, out: &'s mut [O], out_layout: impl Into<Layout>) -> Result<()> {
-        let (a, b) = (Matrix::new("a", self.a.0, self.a.1)?, Matrix::new("b", self.b.0, self.b.1)?);
-        let out = Matrix::new_mut("out", out, out_layout.into())?;
+        // SAFETY: the slice is ours to write.
+        unsafe { self.run_into::<O>(gpu, Unchecked::new(out.as_mut_ptr(), Some(out.len()), out_layout)) }
+    }
+
+    /// As [`run`](Self::run), for an output that is no slice. [`from_raw`](Self::from_raw) has an example.
+    ///
+    /// # Safety
+    /// Every element of the output is in host memory that may be written, is valid unless beta is 0, is no element of
+    /// an operand, and is touched by nothing else during the call.
+    pub unsafe fn run_raw<O: Float>(&self, gpu: &Gpu, out: *mut O, out_layout: impl Into<Layout>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_into::<O>(gpu, Unchecked::new(out, None, out_layout)) }
+    }
+
+    /// # Safety
+    /// As for [`run_raw`](Self::run_raw).
+    unsafe fn run_into<'s, O: Float>(&'s self, gpu: &Gpu, out: Unchecked) -> Result<()> {
+        let (a, b, out) = (Matrix::new("a", self.a)?, Matrix::new("b", self.b)?, Matrix::new_mut("out", out)?);
         let ([m, k], [b_rows, n]) = (a.sizes(), b.sizes());
         if b_rows != k {
             return Err(Error::invalid(
@@ -139,6 +189,6 @@ fn spawn<'scope, R: Send + 'scope>(
 
 impl<T> std::fmt::Debug for HostGemm<'_, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("HostGemm").field("a", &self.a.1).field("b", &self.b.1).finish_non_exhaustive()
+        f.debug_struct("HostGemm").field("a", &self.a.layout).field("b", &self.b.layout).finish_non_exhaustive()
     }
 }

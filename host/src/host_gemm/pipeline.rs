@@ -7,8 +7,10 @@ use super::matrix::{Matrix, Tile};
 use super::mover::{Direction, Mover};
 use super::spawn;
 use super::tiling::Tiling;
+use crate::driver::{OUT_OF_MEMORY, UNKNOWN};
 use crate::{Buffer, Error, Float, Gemm, Gpu, Result, Stream};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvError, Sender, channel};
 use std::thread;
 
@@ -37,25 +39,47 @@ enum Stop {
 }
 
 impl<T: Float, O: Float> Job<'_, T, O> {
+    /// Only [`Error::Driver`] leaves the output partly written.
     pub fn run(&self) -> Result<()> {
-        let (up, work, down) = (self.gpu.stream()?, self.gpu.stream()?, self.gpu.stream()?);
+        let has_written = AtomicBool::new(false);
+        self.run_stages(&has_written).map_err(|error| match error {
+            Error::Driver { .. } => error,
+            _ if !has_written.into_inner() => error,
+            Error::OutOfMemory { .. } => {
+                Error::Driver { call: "a host GEMM", code: OUT_OF_MEMORY, message: error.to_string() }
+            }
+            _ => Error::Driver { call: "a host GEMM", code: UNKNOWN, message: error.to_string() },
+        })
+    }
+
+    fn run_stages(&self, has_written: &AtomicBool) -> Result<()> {
+        // A single step has nothing to overlap with, and would take less time than starting streams and threads.
+        let (work, overlaps) = (self.gpu.stream()?, self.tiling.steps().nth(1).is_some());
+        let others = if overlaps { Some([self.gpu.stream()?, self.gpu.stream()?]) } else { None };
+        let [up, down] = others.as_ref().map_or([&work; 2], <[_; 2]>::each_ref);
         work.set_scratch_limit(self.tiling.scratch_bytes);
-        let ([a_up, a_work], [b_up, b_work]) = (self.ring(&up, 0)?, self.ring(&up, 1)?);
+        let ([a_up, a_work], [b_up, b_work]) = (self.ring(up, 0)?, self.ring(up, 1)?);
         // An output that is not read skips the upload.
         let (out_up, out_work, out_down) = if self.tiling.shape.reads_out {
-            let [out_up, out_work, out_down] = self.ring(&up, 2)?;
+            let [out_up, out_work, out_down] = self.ring(up, 2)?;
             (Some(out_up), out_work, out_down)
         } else {
-            let [out_work, out_down] = self.ring(&up, 2)?;
+            let [out_work, out_down] = self.ring(up, 2)?;
             (None, out_work, out_down)
         };
-        up.synchronize()?;
+        let upload = || self.upload(up, [a_up, b_up], out_up);
+        let multiply = || self.multiply(&work, [a_work, b_work], out_work);
+        let download = || self.download(down, out_down, has_written);
 
-        let outcomes = thread::scope(|scope| -> Result<_> {
-            let uploaded = spawn(scope, || self.upload(&up, [a_up, b_up], out_up))?;
-            let downloaded = spawn(scope, || self.download(&down, out_down))?;
-            Ok([self.multiply(&work, [a_work, b_work], out_work), uploaded(), downloaded()])
-        })?;
+        let outcomes = if overlaps {
+            up.synchronize()?;
+            thread::scope(|scope| -> Result<_> {
+                let (uploaded, downloaded) = (spawn(scope, upload)?, spawn(scope, download)?);
+                Ok([multiply(), uploaded(), downloaded()])
+            })?
+        } else {
+            [upload(), multiply(), download()]
+        };
         outcomes.into_iter().try_for_each(|outcome| match outcome {
             Err(Stop::Failed(error)) => Err(error),
             Ok(()) | Err(Stop::Starved) => Ok(()),
@@ -132,11 +156,14 @@ impl<T: Float, O: Float> Job<'_, T, O> {
         Ok(())
     }
 
-    fn download(&self, stream: &Stream, out: Link<O>) -> Result<(), Stop> {
+    fn download(&self, stream: &Stream, out: Link<O>, has_written: &AtomicBool) -> Result<(), Stop> {
         let mut mover = Mover::new(&self.out, stream, Direction::Down);
         self.tiling.steps().filter(|step| step.is_last).try_for_each(|step| {
-            // SAFETY: the output is mutable, its tiles are disjoint, and this one's upload is over.
-            out.relay(|buffer| unsafe { mover.transfer(&step.tiles[2], buffer) })
+            out.relay(|buffer| {
+                has_written.store(true, Ordering::Relaxed);
+                // SAFETY: the output is mutable, its tiles are disjoint, and this one's upload is over.
+                unsafe { mover.transfer(&step.tiles[2], buffer) }
+            })
         })
     }
 }

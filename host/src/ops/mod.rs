@@ -2,11 +2,11 @@
 //!
 //! Each takes any views, queues its work on the stream and returns. The same inputs give the same bits on every run.
 //!
-//! ```no_run
+//! ```
 //! # fn main() -> ferrogemm::Result<()> {
 //! use ferrogemm::{Gpu, ops};
 //!
-//! let stream = Gpu::from_env()?.stream()?;
+//! let stream = Gpu::emulated()?.stream()?;
 //! let x = stream.upload(&[1f32, 2., 3., 4., 5., 6.])?;
 //! let mut row_sums = stream.zeros::<f32>(2)?;
 //! ops::sum(&stream, x.view([2, 3])?, row_sums.view_mut([2, 1])?)?;

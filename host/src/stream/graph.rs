@@ -65,9 +65,9 @@ impl Stream {
     /// Inside, anything that waits is an error, as are events, callbacks, prefetches and other graphs. Buffers may be
     /// made with [`zeros`](Self::zeros), and dropped. Other threads' calls on this stream wait until the capture ends.
     ///
-    /// ```no_run
+    /// ```
     /// # fn main() -> ferrogemm::Result<()> {
-    /// # let stream = ferrogemm::Gpu::from_env()?.stream()?;
+    /// # let stream = ferrogemm::Gpu::emulated()?.stream()?;
     /// let (x, mut y) = (stream.upload(&[1.0f32, 2.0])?, stream.zeros(2)?);
     /// let graph = stream.capture(|stream| stream.copy(x.view([2])?, y.view_mut([2])?))?;
     /// graph.launch(&stream)?;

@@ -96,8 +96,9 @@ impl Stream {
     /// Keep the result for as long as the stream is used: it holds the scratch and the caches.
     ///
     /// # Safety
-    /// The stream belongs to the primary context of `gpu`'s device, is not the per-thread default stream, and outlives
-    /// the result. A graph that other code captures from it is not tracked: whatever the captured calls use, `gpu`
+    /// The stream belongs to the primary context of `gpu`'s device, and outlives the result. If it is the per-thread
+    /// default stream, the result and the buffers used on it stay on this thread, and no other thread calls
+    /// [`Gpu::trim`]. A graph that other code captures from it is not tracked: whatever the captured calls use, `gpu`
     /// included, must outlive that graph's launches and not be raced with. The result is not dropped during a capture
     /// or in a callback.
     pub unsafe fn from_raw(gpu: &Gpu, stream: *mut c_void) -> Result<Self> {

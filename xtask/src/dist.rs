@@ -1,0 +1,80 @@
+//! What is handed to users who do not build from source: the wheel, and an archive with the programs.
+
+use crate::{Result, root};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const MATURIN: &str = "maturin>=1.9,<2";
+
+/// Writes both to `target/dist/`.
+pub fn run() -> Result<()> {
+    let target = env::var_os("CARGO_TARGET_DIR").map_or_else(|| Ok(root().join("target")), std::path::absolute)?;
+    let folder = target.join("dist");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(&folder)?;
+    // This goes first, so that a missing Python is reported before minutes of compiling.
+    let maturin = find_maturin(&target.join("maturin"))?;
+    archive(&target, &folder)?;
+    let mut wheel = Command::new(maturin);
+    wheel.args(["build", "--release", "--locked", "--out"]).arg(&folder).env("CARGO_TARGET_DIR", &target);
+    execute(wheel.current_dir(root().join("bindings/python")))?;
+    for entry in fs::read_dir(&folder)? {
+        let path = entry?.path();
+        println!("{:>5.1} MB  {}", fs::metadata(&path)?.len() as f64 / 1e6, path.display());
+    }
+    Ok(())
+}
+
+fn archive(target: &Path, folder: &Path) -> Result<()> {
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--release", "--locked", "--package=ferrogemm", "--package=ferrogemm-blas"]);
+    execute(build.env("CARGO_TARGET_DIR", target).current_dir(root()))?;
+
+    let name = format!("ferrogemm-{}-{}-linux", env!("CARGO_PKG_VERSION"), env::consts::ARCH);
+    for (from, to) in [
+        (target.join("release/gemm-demo"), "bin/gemm-demo"),
+        (target.join("release/libferrogemm_blas.so"), "lib/libferrogemm_blas.so"),
+        (root().join("bindings/blas/include/ferrogemm_blas.h"), "include/ferrogemm_blas.h"),
+        (root().join("docs/gemm-demo.md"), "doc/gemm-demo.md"),
+        (root().join("docs/bindings.md"), "doc/bindings.md"),
+        (root().join("host/src/bin/gemm-demo/bench/shapes/README.md"), "doc/shapes.md"),
+        (root().join("LICENSE-APACHE"), "LICENSE-APACHE"),
+        (root().join("LICENSE-MIT"), "LICENSE-MIT"),
+    ] {
+        let to = folder.join(&name).join(to);
+        to.parent().map(fs::create_dir_all).transpose()?;
+        fs::copy(&from, to).map_err(|error| format!("{}: {error}", from.display()))?;
+    }
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--gzip", "--owner=0", "--group=0", &format!("--file={name}.tar.gz"), &name]);
+    execute(tar.current_dir(folder))?;
+    Ok(fs::remove_dir_all(folder.join(name))?)
+}
+
+/// The maturin on the path, or else one from PyPI in a virtual environment at `prefix`.
+fn find_maturin(prefix: &Path) -> Result<PathBuf> {
+    let installed = prefix.join("bin/maturin");
+    let works =
+        |program: &PathBuf| Command::new(program).arg("--version").output().is_ok_and(|run| run.status.success());
+    if let Some(program) = ["maturin".into(), installed.clone()].into_iter().find(works) {
+        return Ok(program);
+    }
+    eprintln!("fetching {MATURIN} from PyPI into {}", prefix.display());
+    execute(Command::new("python3").args(["-m", "venv"]).arg(prefix))
+        .and_then(|()| execute(Command::new(prefix.join("bin/pip")).args(["install", "--quiet", MATURIN])))
+        .map_err(|error| format!("the wheel needs maturin, or a python3 that can install it: {error}"))?;
+    Ok(installed)
+}
+
+/// What is handed out has every kernel, whatever the environment asks for.
+fn execute(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.env_remove("FERROGEMM_KERNELS").env_remove("DOCS_RS").status();
+    match status.map_err(|error| format!("{program}: {error}"))? {
+        status if status.success() => Ok(()),
+        status => Err(format!("{program} failed ({status})").into()),
+    }
+}
