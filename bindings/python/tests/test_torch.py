@@ -71,7 +71,7 @@ def test_gradients_of_activations(device, multiply, name, order):
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_gradient_with_odd_rows_is_aligned(device, monkeypatch, order):
     monkeypatch.setattr(ferrogemm.torch._matmul, "_LEAST_TO_ALIGN", 0)
-    x, weight = inputs = leaves(device, (2, 5, 8), (7, 8))
+    x, weight = inputs = leaves(device, (2, 9, 8), (17, 8))
     got = with_gradients(ferrogemm.torch.linear(x, weight), inputs, order)
     torch.testing.assert_close(got, with_gradients(F.linear(x, weight), inputs, order))
     repeated = (torch.autograd.grad(linear(x, weight).sum(), inputs) for linear in (ferrogemm.torch.linear, F.linear))
@@ -82,6 +82,27 @@ def test_a_gradient_is_laid_out_as_its_weight(device):
     x, weight = leaves(device, (5, 8), (8, 8))
     for b in weight, weight.T:
         assert torch.autograd.grad(matmul(x, b).sum(), weight)[0].is_contiguous()
+
+
+@both_ways
+def test_a_frozen_weight_does_not_keep_its_input(device, multiply):
+    x, weight = leaves(device, (5, 8), (8, 3))
+    hidden = x.clone()
+    out = multiply(hidden, weight.detach())
+    hidden.zero_()
+    torch.testing.assert_close(with_gradients(out, [x]), with_gradients(x @ weight.detach(), [x]))
+
+
+def test_a_product_that_finds_no_scratch_empties_pytorchs_pool(device, monkeypatch):
+    real = ferrogemm._native.matmul
+
+    def full(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(ferrogemm._native, "matmul", full)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: monkeypatch.setattr(ferrogemm._native, "matmul", real))
+    a = torch.randn(4, 4, device=device)
+    torch.testing.assert_close(matmul(a, a), a @ a)
 
 
 def test_a_bias_learns_beside_eight_bit_operands(device):
@@ -168,10 +189,10 @@ def test_the_operators_pass_pytorchs_own_checks(device):
 
 def test_a_model_compiles_whole_with_dynamic_shapes(device, monkeypatch):
     monkeypatch.setattr(ferrogemm.torch._matmul, "_LEAST_TO_ALIGN", 0)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Linear(16, 7, bias=False)).to(device)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Linear(16, 17, bias=False)).to(device)
     ferrogemm.torch.switch_layers(model)
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
-    for rows in 5, 9:
+    for rows in 9, 11:
         inputs = [*leaves(device, (2, rows, 8), dtype=torch.float32), *model.parameters()]
         torch.testing.assert_close(*(with_gradients(run(inputs[0]), inputs) for run in (compiled, model)))
 

@@ -16,11 +16,12 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *o
     arguments: tuple[Any, ...] = (query, key, value, mask, *options)
     _refuse_gradients(query, key, value, mask)
     refuse_tangents(query, key, value, mask)
-    result: Tensor
-    if not is_eager(query, key, value, mask):
-        result = _OPERATOR(*arguments)
-    else:
-        result = attend(*(_cast(*arguments) if torch._C._is_any_autocast_enabled() else arguments))
+    run = _OPERATOR
+    if is_eager(query, key, value, mask):
+        run = attend
+        if torch._C._is_any_autocast_enabled():
+            arguments = _cast(*arguments)
+    result: Tensor = run(*arguments)
     return result
 
 

@@ -11,5 +11,8 @@ from ._layers import Layer
 class Conv1D(pytorch_utils.Conv1D, Layer):
     """A `transformers` `Conv1D` that multiplies with ferrogemm."""
 
+    weight: Tensor
+    bias: Tensor
+
     def forward(self, x: Tensor) -> Tensor:
         return self.multiply(x, self.weight, self.bias)

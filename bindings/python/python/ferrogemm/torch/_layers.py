@@ -23,7 +23,7 @@ class Layer(torch.nn.Module):
     """The precision of its products while its weight holds float32."""
 
     def multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        precision = self.precision if weight.dtype == torch.float32 else "full"
+        precision = self.precision if self.precision == "full" or weight.dtype == torch.float32 else "full"
         return matmul(x, weight, bias, None, (1.0, 0.0, "identity", precision))
 
 

@@ -14,6 +14,8 @@ from ._dispatch import autocast, define, is_eager, needs_gradient, refuse_tangen
 
 # A gradient with this many elements is worth a copy that both of its products can read at full speed.
 _LEAST_TO_ALIGN = 1 << 20
+# The kernels for a side this short read any layout.
+_THIN = 16
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options) -> Tensor:
@@ -32,18 +34,23 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> Tensor:
-    result: Tensor
-    if not is_eager(a, b, bias, None):
-        result = _OPERATOR(a, b, bias, alpha, activation, precision)
-        return result
-    if torch._C._is_any_autocast_enabled():
-        a, b, bias, alpha, activation, precision = _cast(a, b, bias, alpha, activation, precision)
-    result = (_Eager.apply if needs_gradient(a, b, bias) else _run)(a, b, bias, alpha, activation, precision)
+    inputs, run = (a, b, bias, alpha, activation, precision), _OPERATOR
+    if is_eager(a, b, bias, None):
+        run = _Eager.apply if needs_gradient(a, b, bias) else _run
+        if torch._C._is_any_autocast_enabled():
+            inputs = _cast(*inputs)
+    result: Tensor = run(*inputs)
     return result
 
 
 def _run(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> Any:
-    return multiply(TorchCall(a), a, b, bias, None, (alpha, 0.0, activation, precision))
+    options = (alpha, 0.0, activation, precision)
+    try:
+        return multiply(TorchCall(a), a, b, bias, None, options)
+    except MemoryError:
+        # Scratch comes from the driver, and PyTorch's pool may be sitting on all that is free.
+        torch.cuda.empty_cache()
+    return multiply(TorchCall(a), a, b, bias, None, options)
 
 
 def _run_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, *options: Any) -> None:
@@ -65,18 +72,23 @@ def _cast(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: s
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    """Keeps only the tensors that the wanted gradients need, so that a frozen layer does not hold on to its input."""
     a, b, bias, *ctx.options = inputs
-    activation = ctx.options[1]
-    ctx.bias_shape = None if bias is None else bias.shape
-    ctx.save_for_backward(a, b, None if activation == "identity" else output if activation == "relu" else bias)
+    activation, (wants_a, wants_b) = ctx.options[1], ctx.needs_input_grad[:2]
+    ctx.shapes = a.shape, b.shape, None if bias is None else bias.shape
+    ctx.b_is_transposed = b.ndim > 1 and b.stride(-2) == 1 and b.stride(-1) != 1
+    if activation in ("identity", "relu"):
+        ctx.save_for_backward(a if wants_b else None, b if wants_a else None, output if activation == "relu" else None)
+    else:
+        ctx.save_for_backward(a, b, bias)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    a, b, saved = ctx.saved_tensors
-    alpha, activation, precision = ctx.options
-    if a.element_size() == 1:
-        a, b, precision = a.to(grad.dtype), b.to(grad.dtype), "full"
-        saved = None if saved is None else saved.to(grad.dtype)
+    # 8-bit operands have a wider result, and the products here take one type.
+    a, b, extra = (x if x is None or x.element_size() > 1 else x.to(grad.dtype) for x in ctx.saved_tensors)
+    (alpha, activation, precision), (a_shape, b_shape, bias_shape) = ctx.options, ctx.shapes
+    precision = "full" if precision == "fast_accumulation" else precision
+    wants_a, wants_b, wants_bias = ctx.needs_input_grad[:3]
 
     def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         # The forward pass chose the types, even if the backward pass is started under autocast.
@@ -84,37 +96,37 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             return _product(left, right, bias, alpha, "identity", precision)
 
     if activation == "relu":
-        grad = torch.ops.aten.threshold_backward(grad, saved, 0)
-    elif activation == "silu":
-        grad = _silu_backward(grad, product(a, b, saved))
+        grad = torch.ops.aten.threshold_backward(grad, extra, 0)
     elif activation != "identity":
-        form = "tanh" if activation == "gelu_tanh" else "none"
-        grad = torch.ops.aten.gelu_backward(grad, product(a, b, saved), approximate=form)
+        grad = _smooth_backward(activation, grad, product(a, b, extra if extra is None else extra.to(grad.dtype)))
+    grad_bias = grad.sum_to_size(bias_shape) if wants_bias else None
 
-    wants_a, wants_b, wants_bias = ctx.needs_input_grad[:3]
+    # Vectors become matrices. A batch that shares b becomes more rows, which one product sums.
+    left, right = a_shape, b_shape
+    if len(right) == 1:
+        right, grad = (*right, 1), grad.unsqueeze(-1)
+    if len(left) == 1:
+        left, grad = (1, *left), grad.unsqueeze(-2)
+    if len(right) == 2 and len(left) > 2:
+        grad = grad.flatten(0, -2)
+        left = (grad.shape[0], left[-1])
+
     grad_a = grad_b = None
-    grad_bias = grad.sum_to_size(ctx.bias_shape) if wants_bias else None
-    left, right = a, b
-    if b.ndim == 1:
-        right, grad = b.unsqueeze(-1), grad.unsqueeze(-1)
-    if a.ndim == 1:
-        left, grad = a.unsqueeze(0), grad.unsqueeze(-2)
-    if right.ndim == 2 and left.ndim > 2:
-        # As more rows, the batch is summed inside the product.
-        left, grad = left.flatten(0, -2), grad.flatten(0, -2)
-    grad = _aligned(grad)
+    if wants_a or wants_b:
+        grad = _aligned(grad)
     if wants_a:
-        grad_a = product(grad, right.mT).sum_to_size(left.shape).reshape(a.shape)
+        grad_a = product(grad, b.reshape(right).mT).sum_to_size(left).reshape(a_shape)
     if wants_b:
         # A gradient that is laid out as its weight is accumulated with no copy.
-        transposed = right.stride(-2) == 1 and right.stride(-1) != 1
-        grad_b = product(grad.mT, left).mT if transposed else product(left.mT, grad)
-        grad_b = grad_b.sum_to_size(right.shape)
-        grad_b = grad_b.squeeze(-1) if b.ndim == 1 else grad_b
+        a = a.reshape(left)
+        grad_b = product(grad.mT, a).mT if ctx.b_is_transposed else product(a.mT, grad)
+        grad_b = grad_b.sum_to_size(right).reshape(b_shape)
     return grad_a, grad_b, grad_bias, None, None, None
 
 
-def _silu_backward(grad: Tensor, x: Tensor) -> Any:
+def _smooth_backward(activation: str, grad: Tensor, x: Tensor) -> Any:
+    if activation != "silu":
+        return torch.ops.aten.gelu_backward(grad, x, approximate="tanh" if activation == "gelu_tanh" else "none")
     if not torch.is_grad_enabled():
         return torch.ops.aten.silu_backward(grad, x)
     # That operator has no derivative of its own.
@@ -127,9 +139,11 @@ def _aligned(grad: Tensor) -> Tensor:
     width, (fine, coarse) = grad.element_size(), (grad.stride(-1), grad.stride(-2))
     if coarse == 1:
         fine, coarse = coarse, fine
-    if (fine == 1 and coarse != 0 and coarse * width % 16 == 0) or grad.numel() < _LEAST_TO_ALIGN:
+    rows, columns = grad.shape[-2:]
+    if fine == 1 and coarse != 0 and coarse * width % 16 == 0:
         return grad
-    columns = grad.shape[-1]
+    if grad.numel() < _LEAST_TO_ALIGN or rows <= _THIN or columns <= _THIN:
+        return grad
     padding = -columns % ((128 if columns >= 1024 else 16) // width)
     if not is_eager(grad, None, None, None) or needs_gradient(grad):
         return torch.nn.functional.pad(grad, (0, padding))[..., :columns]
