@@ -1,14 +1,26 @@
-//! The f16 and bf16 GEMM kernels that multiply with `mma.sync`, on any GPU from sm_80.
+//! The GEMM kernels that multiply with `mma.sync`, on any GPU from sm_80.
 
-use super::{DType, Kernel, entry};
+use super::gemm::Format;
+use super::{Kernel, entry};
+#[cfg(target_os = "cuda")]
+use crate::{
+    gemm::mma::arithmetic::{Double, Fp8, Int8, Pairs, Tf32},
+    number::{Bf16, F16},
+};
+
+/// One `mma` takes this much of each row of A and column of B.
+pub const SQUARE_BYTES: u32 = 32;
 
 /// How a block shares out its tile of the output. Every size but `stages` is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
+    pub format: Format,
     pub rows: u32,
     pub cols: u32,
     /// The length of a k-block.
     pub depth: u32,
+    /// The k that a warp has in its registers at once.
+    pub step: u32,
     /// Warps down the tile, across it, and along each k-block.
     pub warps: [u32; 3],
     /// How many k-blocks shared memory holds.
@@ -20,6 +32,35 @@ pub struct Tile {
 impl Tile {
     pub const fn threads(&self) -> u32 {
         32 * self.warps[0] * self.warps[1] * self.warps[2]
+    }
+
+    pub const fn element_bytes(&self) -> u32 {
+        self.format.bytes()
+    }
+
+    /// Whether a stage holds operands only in lines along k. Any other is loaded an element at a time.
+    pub const fn is_only_along_k(&self) -> bool {
+        matches!(self.format, Format::Fp8 | Format::Int8 | Format::Pairs)
+    }
+
+    /// The most lines in a stage, of an operand with `width` rows or columns.
+    const fn most_lines(&self, width: u32) -> u32 {
+        if self.is_only_along_k() { width } else { larger(width, self.depth) }
+    }
+
+    /// The most elements that a line of a stage can have.
+    pub const fn longest_line(&self) -> u32 {
+        if self.is_only_along_k() { self.depth } else { larger(larger(self.rows, self.cols), self.depth) }
+    }
+
+    /// How many times [`SQUARE_BYTES`] a step is: 1 or 2.
+    pub const fn squares(&self) -> u32 {
+        self.step * self.element_bytes() / SQUARE_BYTES
+    }
+
+    /// A warp's steps in a k-block.
+    pub const fn steps(&self) -> u32 {
+        self.per_warp()[2] / self.step
     }
 
     /// The rows, columns and k of one warp.
@@ -37,11 +78,16 @@ impl Tile {
         (self.per_warp()[0] * self.per_warp()[1] * self.products() / 32) as usize
     }
 
+    /// The registers that those fill.
+    pub const fn sum_registers(&self) -> u32 {
+        self.sums() as u32 * self.element_bytes().div_ceil(4)
+    }
+
     /// Whether tensor cores, not memory, set its pace. It then has a main loop for each pair of layouts, and no
     /// registers to spare: operands must have lines of adjacent elements that are aligned to 16 bytes, and
     /// the gate's must run the same way as B's.
     pub const fn is_large(&self) -> bool {
-        self.sums() >= 128
+        self.rows * self.cols * self.element_bytes().div_ceil(4) >= 128 * 128
     }
 
     /// How many warps hold the tile's sums once those along k have added theirs up.
@@ -49,10 +95,15 @@ impl Tile {
         if self.warps[2] > 1 { self.rows * self.cols / 128 } else { self.threads() / 32 }
     }
 
+    /// In how many goes a warp adds its sums to those of other pieces. With 64 of f64 at once, ptxas spills.
+    pub const fn joins(&self) -> u32 {
+        if self.element_bytes() == 8 { (self.sums() as u32).div_ceil(32) } else { 1 }
+    }
+
     /// The room in a stage for an operand with `width` rows or columns. An unaligned line overhangs by up to 16 bytes.
     pub const fn operand_bytes(&self, width: u32, alignment: u32) -> u32 {
-        let lines = larger(width, self.depth);
-        2 * width * self.depth + if !self.is_large() && alignment < 16 { 16 * lines } else { 0 }
+        let overhangs = if !self.is_large() && alignment < 16 { 16 * self.most_lines(width) } else { 0 };
+        self.element_bytes() * width * self.depth + overhangs
     }
 
     /// One k-block of every operand, given their alignments.
@@ -80,6 +131,7 @@ impl Tile {
     pub const fn shared_bytes(&self, alignments: [u32; 3], k_blocks: u32) -> u32 {
         let ring = self.stage_bytes(alignments) * if k_blocks < self.stages { k_blocks } else { self.stages };
         let sums = match self.warps[2] {
+            _ if self.element_bytes() != 2 => 0,
             1 => self.threads() / 32 * self.staging_bytes(),
             slices => slices * self.rows * self.cols * self.products() * 4,
         };
@@ -100,59 +152,101 @@ pub trait Shape {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Variant {
     pub kernel: Kernel,
-    pub dtype: DType,
     pub tile: Tile,
     /// This many blocks fit in an SM's registers.
     pub resident: u32,
 }
 
-/// What a block can have on the GPUs with the least: sm_86, sm_89 and sm_120.
+/// What a block can have on the GPUs with the least: sm_86, sm_89 and sm_120. Only f64 for sm_90 may take more.
 const SHARED_LIMIT: u32 = 99 * 1024;
 
+/// Each section gives a format's name, its [`Format`], arithmetic, architecture and [step](Tile::step), and then its
+/// tiles.
 macro_rules! variants {
-    ($($name:literal: $tile:tt, warps $warps:tt, stages $stages:literal, gated $gated:literal,
-        resident $resident:literal;)*) => {
+    ($($prefix:literal: $format:ident, $arithmetic:ty, arch $arch:tt, step $step:literal {
+        $($name:literal: ($rows:literal, $cols:literal, $depth:literal), warps $warps:tt, stages $stages:literal,
+            gated $gated:literal, resident $resident:literal;)*
+    })*) => {
         /// This family's section of the table.
-        pub static VARIANTS: &[Variant] = &[$(
-            variants!(@one "f16", F16, F16, $name, $tile, $warps, $stages, $gated, $resident),
-            variants!(@one "bf16", Bf16, BF16, $name, $tile, $warps, $stages, $gated, $resident),
-        )*];
-    };
-    (@one $type_name:literal, $type:ident, $dtype:ident, $name:literal, ($rows:literal, $cols:literal, $depth:literal),
-        $warps:tt, $stages:literal, $gated:literal, $resident:literal) => {{
-        struct Row;
-        impl Shape for Row {
-            const TILE: Tile = Tile {
-                rows: $rows,
-                cols: $cols,
-                depth: $depth,
-                warps: $warps,
-                stages: $stages,
-                gated: $gated,
+        pub static VARIANTS: &[Variant] = &[$($({
+            struct Row;
+            impl Shape for Row {
+                const TILE: Tile = Tile {
+                    format: Format::$format,
+                    rows: $rows,
+                    cols: $cols,
+                    depth: $depth,
+                    step: $step,
+                    warps: $warps,
+                    stages: $stages,
+                    gated: $gated,
+                };
+            }
+            let kernel = entry! {
+                name: concat!("mma_", $prefix, "_", $name), arch: $arch, threads: Row::TILE.threads(),
+                min_blocks: $resident, shared_bytes: Row::TILE.shared_bytes([0; 3], $stages), tuned: true, waits: true,
+                |p: &super::gemm::Params| crate::gemm::mma::run::<$arithmetic, Row, { Row::TILE.sums() }>(p)
             };
-        }
-        let kernel = entry! {
-            name: concat!("mma_", $type_name, "_", $name), arch: 80, threads: Row::TILE.threads(),
-            min_blocks: $resident, shared_bytes: Row::TILE.shared_bytes([0; 3], $stages), tuned: true, waits: true,
-            |p: &super::gemm::Params| crate::gemm::mma::run::<crate::number::$type, Row, { Row::TILE.sums() }>(p)
-        };
-        assert!(kernel.shared_bytes <= SHARED_LIMIT, "too much shared memory: use fewer stages");
-        Variant { kernel, dtype: DType::$dtype, tile: Row::TILE, resident: $resident }
-    }};
+            assert!($arch == 90 || kernel.shared_bytes <= SHARED_LIMIT, "too much shared memory: use fewer stages");
+            Variant { kernel, tile: Row::TILE, resident: $resident }
+        },)*)*];
+    };
 }
 
-variants! {
-    "128x256x32":       (128, 256, 32), warps [2, 4, 1], stages 4, gated false, resident 1;
-    "128x128x32":       (128, 128, 32), warps [2, 2, 1], stages 4, gated false, resident 2;
-    "64x128x32":        (64, 128, 32),  warps [2, 2, 1], stages 4, gated false, resident 3;
-    "128x32x64":        (128, 32, 64),  warps [8, 1, 1], stages 3, gated false, resident 2;
-    "64x64x128":        (64, 64, 128),  warps [4, 2, 1], stages 2, gated false, resident 2;
-    "64x64x64":         (64, 64, 64),   warps [2, 2, 1], stages 4, gated false, resident 4;
-    "32x32x32":         (32, 32, 32),   warps [1, 1, 1], stages 4, gated false, resident 16;
-    "16x16x32":         (16, 16, 32),   warps [1, 1, 1], stages 4, gated false, resident 16;
-    "64x16x128":        (64, 16, 128),  warps [2, 1, 4], stages 4, gated false, resident 2;
-    "32x32x128":        (32, 32, 128),  warps [2, 1, 4], stages 4, gated false, resident 2;
-    "16x16x256":        (16, 16, 256),  warps [1, 1, 8], stages 4, gated false, resident 2;
-    "gated_128x128x32": (128, 128, 32), warps [2, 4, 1], stages 4, gated true,  resident 1;
-    "gated_32x32x128":  (32, 32, 128),  warps [1, 2, 4], stages 3, gated true,  resident 1;
+/// The table, given the tiles that f16 and bf16 both come in and the sections of the other formats.
+macro_rules! table {
+    ($halves:tt $($others:tt)*) => {
+        variants! {
+            "f16": F16, F16, arch 80, step 16 $halves
+            "bf16": Bf16, Bf16, arch 80, step 16 $halves
+            $($others)*
+        }
+    };
+}
+
+table! {
+    {
+        "128x256x32":       (128, 256, 32),  warps [2, 4, 1], stages 4, gated false, resident 1;
+        "128x128x32":       (128, 128, 32),  warps [2, 2, 1], stages 4, gated false, resident 2;
+        "64x128x32":        (64, 128, 32),   warps [2, 2, 1], stages 4, gated false, resident 3;
+        "128x32x64":        (128, 32, 64),   warps [8, 1, 1], stages 3, gated false, resident 2;
+        "64x64x128":        (64, 64, 128),   warps [4, 2, 1], stages 2, gated false, resident 2;
+        "64x64x64":         (64, 64, 64),    warps [2, 2, 1], stages 4, gated false, resident 4;
+        "32x32x32":         (32, 32, 32),    warps [1, 1, 1], stages 4, gated false, resident 16;
+        "16x16x32":         (16, 16, 32),    warps [1, 1, 1], stages 4, gated false, resident 16;
+        "64x16x128":        (64, 16, 128),   warps [2, 1, 4], stages 4, gated false, resident 2;
+        "32x32x128":        (32, 32, 128),   warps [2, 1, 4], stages 4, gated false, resident 2;
+        "16x16x256":        (16, 16, 256),   warps [1, 1, 8], stages 4, gated false, resident 2;
+        "gated_128x128x32": (128, 128, 32),  warps [2, 4, 1], stages 4, gated true,  resident 1;
+        "gated_32x32x128":  (32, 32, 128),   warps [1, 2, 4], stages 3, gated true,  resident 1;
+    }
+    "f64": F64, Double<false>, arch 80, step 4 {
+        "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 3, gated false, resident 1;
+        "32x32x16":         (32, 32, 16),    warps [2, 2, 1], stages 4, gated false, resident 4;
+    }
+    "f64_sm90": F64, Double<true>, arch 90, step 4 {
+        "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 4, gated false, resident 1;
+        "128x128x32":       (128, 128, 32),  warps [2, 4, 1], stages 3, gated false, resident 1;
+    }
+    "f64_sm90_k8": F64, Double<true>, arch 90, step 8 {
+        "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 4, gated false, resident 1;
+        "64x64x16":         (64, 64, 16),    warps [2, 2, 1], stages 4, gated false, resident 2;
+    }
+    "tf32": Tf32, Tf32, arch 80, step 8 {
+        "128x128x16":       (128, 128, 16),  warps [2, 2, 1], stages 3, gated false, resident 2;
+        "64x64x32":         (64, 64, 32),    warps [2, 2, 1], stages 3, gated false, resident 3;
+    }
+    "pairs": Pairs, Pairs, arch 80, step 16 {
+        "128x128x32":       (128, 128, 32),  warps [2, 4, 1], stages 3, gated false, resident 1;
+    }
+    "i8": Int8, Int8, arch 80, step 32 {
+        "128x128x64":       (128, 128, 64),  warps [2, 2, 1], stages 3, gated false, resident 2;
+        "64x64x128":        (64, 64, 128),   warps [2, 2, 1], stages 3, gated false, resident 3;
+        "16x64x128":        (16, 64, 128),   warps [1, 4, 1], stages 4, gated false, resident 4;
+    }
+    "fp8": Fp8, Fp8, arch 89, step 64 {
+        "128x128x128":      (128, 128, 128), warps [2, 4, 1], stages 3, gated false, resident 1;
+        "64x64x128":        (64, 64, 128),   warps [4, 2, 1], stages 3, gated false, resident 1;
+        "16x64x128":        (16, 64, 128),   warps [1, 4, 1], stages 4, gated false, resident 3;
+    }
 }

@@ -4,6 +4,7 @@
 
 use crate::abi::gemm::{Item, Matrix, Params};
 use crate::ptx::grid;
+use core::ops::Range;
 
 /// The rows of A, or the columns of B or the gate, that one item of work reads.
 #[derive(Clone, Copy)]
@@ -24,6 +25,12 @@ impl Strip {
     /// The strips of A, B and the gate for a tile of `rows`, `cols` and k-blocks of `depth`.
     #[inline(always)]
     pub fn all(p: &Params, item: &Item, rows: u32, cols: u32, depth: u32) -> [Self; 3] {
+        Self::for_rows(p, item, item.tile_row * rows..p.m, [rows, cols, depth])
+    }
+
+    /// The same for a tile that starts at the first of some rows of A, and has no others.
+    #[inline(always)]
+    pub fn for_rows(p: &Params, item: &Item, of_a: Range<u32>, [rows, cols, depth]: [u32; 3]) -> [Self; 3] {
         let strip = |matrix: Matrix, first: u32, size: u32, width: u32, alignment: u32| Self {
             address: matrix.at(item.batch, first, item.first_block * depth),
             width_stride: matrix.row_stride,
@@ -32,7 +39,7 @@ impl Strip {
             alignment,
         };
         [
-            strip(p.a, item.tile_row * rows, p.m, rows, p.alignments[0]),
+            strip(p.a, of_a.start, of_a.end, rows, p.alignments[0]),
             strip(p.b.transposed(), item.tile_col * cols, p.n, cols, p.alignments[1]),
             strip(p.gate.transposed(), item.tile_col * cols, p.n, cols, p.alignments[2]),
         ]

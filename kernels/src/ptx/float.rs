@@ -26,6 +26,8 @@ pure! {
     fn to_f16_pair(low: f32 as reg32, high: f32 as reg32) -> u32 as reg32 = "cvt.rn.f16x2.f32 {0}, {2}, {1};";
     /// Rounds two values to bf16 and packs them (sm_80).
     fn to_bf16_pair(low: f32 as reg32, high: f32 as reg32) -> u32 as reg32 = "cvt.rn.bf16x2.f32 {0}, {2}, {1};";
+    /// Rounds the bits of an f32 to those of a tf32, ties away from zero (sm_80).
+    fn to_tf32(bits: u32 as reg32) -> u32 as reg32 = "cvt.rna.tf32.f32 {}, {};";
     /// `a·b + c`, rounded once.
     fn fma_f32(a: f32 as reg32, b: f32 as reg32, c: f32 as reg32) -> f32 as reg32 = "fma.rn.f32 {}, {}, {}, {};";
     /// `a·b + c`, rounded once.

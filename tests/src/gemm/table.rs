@@ -62,8 +62,9 @@ fn hopper_row(hopper::Variant { kernel, shape }: &'static hopper::Variant) -> Ro
     Row { groups, block_scales: shape.takes_block_scales(), ..row }
 }
 
-fn mma_row(mma::Variant { kernel, dtype, tile, .. }: &'static mma::Variant) -> Row {
-    Row::new(kernel, (*dtype).into(), [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)
+fn mma_row(mma::Variant { kernel, tile, .. }: &'static mma::Variant) -> Row {
+    let mode = Mode::of(tile.format);
+    Row::new(kernel, mode, [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)
 }
 
 fn simt_row(simt::Variant { kernel, dtype, tile, .. }: &'static simt::Variant) -> Row {

@@ -96,7 +96,7 @@ impl<S: Shape> Ring<S> {
 
     #[inline(always)]
     fn at(stage: u32, row: u32, chunk: u32) -> u32 {
-        stage + Layout { width: S::TILE.keys, depth: S::TILE.width, along_k: true }.offset(row, chunk)
+        stage + Layout { element_bytes: 2, width: S::TILE.keys, depth: S::TILE.width, along_k: true }.offset(row, chunk)
     }
 
     /// Starts to copy the keys or the `values` from `key` on, as one group. Past the last key the group is empty.

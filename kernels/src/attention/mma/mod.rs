@@ -39,10 +39,16 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
         let (warp, queries) = (warp::index(), warp::from_lane(dynamic_shared(), 0));
         let (first_row, own_keys) =
             (warp % tile.warps[0] * 16 * STRIPS as u32, warp / tile.warps[0] * tile.warp_keys());
-        let along_rows = |rows: u32| Layout { width: rows, depth: tile.width, along_k: true };
+        let along_rows = |rows: u32| Layout { element_bytes: 2, width: rows, depth: tile.width, along_k: true };
         let q = Reader::new(along_rows(tile.rows), 0, first_row, 0, true);
         let k = Reader::new(along_rows(tile.keys), 0, own_keys, 0, false);
-        let v = Reader::new(Layout { width: tile.width, depth: tile.keys, along_k: false }, 0, 0, own_keys, false);
+        let v = Reader::new(
+            Layout { element_bytes: 2, width: tile.width, depth: tile.keys, along_k: false },
+            0,
+            0,
+            own_keys,
+            false,
+        );
         // Every row of the warp sees these keys, so steps within them need no mask.
         let (seen_from, seen_to) =
             (work.visible(p, first_row + 16 * STRIPS as u32 - 1).start, work.visible(p, first_row).end);

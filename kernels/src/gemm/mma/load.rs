@@ -4,7 +4,7 @@
 //! it lands shifted and overhangs by a chunk. Once it is there, the threads that copied it move it into place. Loads
 //! thus stay wide and run several k-blocks ahead, and cost one more trip through shared memory.
 
-use super::layout::{CHUNK, Layout};
+use super::layout::Layout;
 use crate::abi::mma::Shape;
 use crate::gemm::operand::{Strip, step};
 use crate::ptx::bits::{funnel_right, select};
@@ -19,7 +19,7 @@ const MAX_PASSES: usize = 8;
 
 /// One thread's part in loading one operand.
 ///
-/// The block covers a k-block in passes of one chunk a thread. A pass is a multiple of 8 lines, so all of a thread's
+/// The block covers a k-block in passes of one chunk a thread. A pass is enough lines that all of a thread's
 /// chunks have the same place in their line, the same permutation and the same misalignment.
 pub struct Loader<S> {
     strip: Strip,
@@ -39,15 +39,19 @@ pub struct Loader<S> {
 
 impl<S: Shape> Loader<S> {
     const THREADS: u32 = S::TILE.threads();
+    const ELEMENT_BYTES: u32 = S::TILE.element_bytes();
 
     /// A loader for the operand that begins `start` bytes into each stage. Its first k-block is at `k`.
     #[inline(always)]
     pub fn new(strip: Strip, layout: Layout, start: u32, k: u32) -> Self {
-        // A pass then has at least 8 lines, and a line has at least as many threads as there are passes.
+        // A pass then has 4 lines of wide elements, 8 of 16-bit ones or 16 of bytes, and a line has at least as many
+        // threads as there are passes. A line that may need shifting is one warp's.
         const {
-            let (tile, pass) = (S::TILE, Self::THREADS * CHUNK);
-            assert!(tile.rows <= Self::THREADS && tile.cols <= Self::THREADS && tile.depth <= Self::THREADS);
+            let (tile, pass) = (S::TILE, Self::THREADS * 16 / Self::ELEMENT_BYTES);
+            let longest = tile.longest_line();
+            assert!(pass / longest >= 16 / if Self::ELEMENT_BYTES > 4 { 4 } else { Self::ELEMENT_BYTES });
             assert!((tile.rows * tile.depth).is_multiple_of(pass) && (tile.cols * tile.depth).is_multiple_of(pass));
+            assert!(tile.is_large() || (tile.rows <= Self::THREADS && longest * Self::ELEMENT_BYTES <= 32 * 16));
         }
         let id = thread::thread_idx_x();
         let (line, chunk) = layout.with_chunks(|chunks| (id / chunks, id % chunks));
@@ -70,7 +74,7 @@ impl<S: Shape> Loader<S> {
 
     #[inline(always)]
     fn passes(&self) -> u32 {
-        self.layout.width * self.layout.depth / (Self::THREADS * CHUNK)
+        self.layout.bytes() / (Self::THREADS * 16)
     }
 
     #[inline(always)]
@@ -81,7 +85,7 @@ impl<S: Shape> Loader<S> {
     /// Where in a stage the overhang of the thread's line goes, in one pass.
     #[inline(always)]
     fn overhang(&self, pass: u32) -> u32 {
-        self.start + 2 * self.layout.width * self.layout.depth + 16 * (self.line + pass * self.lines_per_pass())
+        self.start + self.layout.bytes() + 16 * (self.line + pass * self.lines_per_pass())
     }
 
     /// Whether lines land shifted, and need [`Self::align`].
@@ -129,12 +133,12 @@ impl<S: Shape> Loader<S> {
     pub unsafe fn fetch(&mut self, stage: u32, depth: u32, shifts: bool, cached: bool) {
         let (length, lines) = if self.layout.along_k { (depth, self.strip.width) } else { (self.strip.width, depth) };
         let copy = |to: u32, from: u64, pass: u32, chunk: u32| {
-            let bytes = ((2 * length + self.shift) as i32 - 16 * chunk as i32).clamp(0, 16) as u32;
+            let bytes = ((Self::ELEMENT_BYTES * length + self.shift) as i32 - 16 * chunk as i32).clamp(0, 16) as u32;
             let inside = self.line + pass * self.lines_per_pass() < lines;
             // SAFETY: the copy stops at the end of the line. It may begin before the start, but in the same aligned 16
             // bytes, and so in the same allocation.
             unsafe {
-                match cached || self.layout.width * self.layout.depth <= 2048 {
+                match cached || self.layout.bytes() <= 4096 {
                     true => async_copy::start_cached(stage + to, from, if inside { bytes } else { 0 }),
                     false => async_copy::start_padded(stage + to, from, if inside { bytes } else { 0 }),
                 }
@@ -162,12 +166,15 @@ impl<S: Shape> Loader<S> {
     pub unsafe fn gather(&self, stage: u32, k: u32, length: u32) {
         for pass in 0..hidden(self.passes()) {
             keep_rolled();
-            let (line, k) = (self.line + pass * self.lines_per_pass(), k + self.chunk * CHUNK);
+            let (line, k) = (self.line + pass * self.lines_per_pass(), k + self.chunk * self.layout.chunk());
             let (mut address, mut words) = (self.strip.at(line, k), [0; 4]);
-            for i in 0..CHUNK {
+            for i in 0..self.layout.chunk() {
+                let (inside, byte) = ((line < self.strip.width) & (k + i < length), i * Self::ELEMENT_BYTES);
                 // SAFETY: only elements inside the strip are read.
-                let [element, ..] = unsafe { load_if((line < self.strip.width) & (k + i < length), address, 2) };
-                words[i as usize / 2] |= element << (i % 2 * 16);
+                let element = unsafe { load_if(inside, address, Self::ELEMENT_BYTES as usize) };
+                for word in 0..Self::ELEMENT_BYTES.div_ceil(4) as usize {
+                    words[byte as usize / 4 + word] |= element[word] << (byte % 4 * 8);
+                }
                 address = step(address, 1, self.strip.k_stride);
             }
             // SAFETY: the chunk is this thread's.
@@ -206,7 +213,7 @@ impl<S: Shape> Loader<S> {
 }
 
 /// The 16 bytes that start `shift` bytes into `low` and run on into `high`. Registers cannot be indexed, so they move
-/// by 8 bytes or not, then by 4, then by 2.
+/// by 8 bytes or not, then by 4, then by what is left.
 #[inline(always)]
 fn window(low: Words, high: Words, shift: u32) -> Words {
     let mut words = [low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]];

@@ -1,19 +1,18 @@
 //! The ring of stages, and the loop that multiplies what passes through it.
 
+use super::arithmetic::{Arithmetic, Factors};
 use super::layout::{Layout, Reader};
 use super::load::Loader;
-use super::share;
-use crate::abi::gemm::{Item, Params};
+use super::scales::Scales;
+use super::{Work, share};
+use crate::abi::gemm::{Format, Params};
 use crate::abi::mma::Shape;
 use crate::gemm::operand::{self, Strip};
-use crate::number::Half;
 use crate::ptx::float::{hidden, keep_rolled};
-use crate::ptx::memory::{Words, dynamic_shared};
-use crate::ptx::{async_copy, mma, warp};
+use crate::ptx::memory::dynamic_shared;
+use crate::ptx::{async_copy, warp};
+use core::marker::PhantomData;
 use cuda_std::thread;
-
-/// What a warp needs of A, B and the gate for 16 k, in squares of 16×16.
-type Factors = [[Words; 4]; 3];
 
 /// What a copy of the main loop knows at compile time. With few warps on an SM, a branch takes as long as several
 /// multiplications, so each copy has as few as it can.
@@ -28,10 +27,11 @@ enum Mode {
 /// One thread's view of an item's operands on their way to the tensor cores.
 ///
 /// K-blocks go from last to first, so that the only one that can be short is fetched outside the loop.
-pub struct Pipeline<S> {
+pub struct Pipeline<'p, A, S> {
     /// For A, B and the gate.
     loaders: [Loader<S>; 3],
     readers: [Reader; 3],
+    scales: Scales<'p>,
     /// The least of the operands' alignments.
     alignment: u32,
     length: u32,
@@ -41,38 +41,49 @@ pub struct Pipeline<S> {
     stage_bytes: u32,
     /// How many k-blocks follow the one being multiplied.
     following: u32,
+    arithmetic: PhantomData<A>,
 }
 
-impl<S: Shape> Pipeline<S> {
+impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
     const OPERANDS: usize = 1 + S::TILE.products() as usize;
 
     #[inline(always)]
-    pub fn new(p: &Params, item: &Item) -> Self {
+    pub fn new(p: &'p Params, work: &Work) -> Self {
         let (tile, share, size) = (S::TILE, share::<S>(), S::TILE.per_warp());
-        let strips = Strip::all(p, item, tile.rows, tile.cols, tile.depth);
+        let strips = Strip::for_rows(p, &work.item, work.row..work.end, [tile.rows, tile.cols, tile.depth]);
+        let is_along_k = |i: usize| strips[i].k_stride == i64::from(tile.element_bytes());
         let [a, b, gate] = p.alignments;
-        let alignment = if tile.is_large() { 16 } else { a.min(b).min(if tile.gated { gate } else { b }) };
+        let alignment = match tile.is_large() {
+            true => 16,
+            false if tile.is_only_along_k() && !(is_along_k(0) && is_along_k(1)) => 0,
+            false => a.min(b).min(if tile.gated { gate } else { b }),
+        };
         let b_start = tile.operand_bytes(tile.rows, a);
         let starts = [0, b_start, b_start + tile.operand_bytes(tile.cols, b)];
         let layouts = [0, 1, 2].map(|i| Layout {
+            element_bytes: tile.element_bytes(),
             width: if i == 0 { tile.rows } else { tile.cols },
             depth: tile.depth,
-            along_k: (strips[if tile.is_large() { i.min(1) } else { i }].k_stride == 2) | (alignment == 0),
+            along_k: tile.is_only_along_k() | is_along_k(if tile.is_large() { i.min(1) } else { i }) | (alignment == 0),
         });
         let reader = |i: usize, axis: usize| {
             Reader::new(layouts[i], starts[i], share[axis] * size[axis], share[2] * size[2], axis == 0)
         };
         // Through a shuffle, or ptxas would read the address from a slow special register at each use.
         let ring = warp::from_lane(dynamic_shared(), 0);
+        let (following, length) = (work.item.blocks.saturating_sub(1), operand::length(p, &work.item, tile.depth));
         Self {
-            loaders: [0, 1, 2].map(|i| Loader::new(strips[i], layouts[i], starts[i], (item.blocks - 1) * tile.depth)),
+            loaders: [0, 1, 2].map(|i| Loader::new(strips[i], layouts[i], starts[i], following * tile.depth)),
             readers: [reader(0, 0), reader(1, 1), reader(2, 1)],
+            scales: Scales::new::<S>(p, work),
             alignment,
-            length: operand::length(p, item, tile.depth),
+            // The low parts of the last pairs lie beyond k.
+            length: if tile.format == Format::Pairs { length.next_multiple_of(16) } else { length },
             ring,
             stage: ring,
             stage_bytes: tile.stage_bytes(p.alignments),
-            following: item.blocks - 1,
+            following,
+            arithmetic: PhantomData,
         }
     }
 
@@ -86,53 +97,59 @@ impl<S: Shape> Pipeline<S> {
             ^ u64::from(a.offset ^ b.offset ^ self.length ^ self.ring)
     }
 
-    /// Adds the item's product to `sums`: for B and then the gate, for each 16 rows, the fragments from left to right.
+    /// Adds the item's product to `sums`.
     ///
     /// # Safety
-    /// The whole block calls it. The operands are live memory, and the item has a k-block.
+    /// The whole block calls it. The operands are live memory, and the item has a k-block unless they have 8 bits.
     #[inline(always)]
-    pub unsafe fn multiply<T: Half, const SUMS: usize>(mut self, sums: &mut [f32; SUMS]) {
+    pub unsafe fn multiply<const SUMS: usize>(mut self, sums: &mut [A::Sum; SUMS]) {
         // SAFETY: each k-block is one group of copies, and empty groups follow, so a wait knows which has landed.
         unsafe {
+            if const { S::TILE.element_bytes() == 1 } && self.length == 0 {
+                return;
+            }
+            self.scales.fetch::<S>(true);
             if self.alignment == 0 {
-                return self.multiply_scattered::<T, SUMS>(sums);
+                return self.multiply_scattered(sums);
             }
             self.fill();
+            self.scales.advance::<S>(self.following > 0);
             async_copy::wait(S::TILE.stages - 1);
             self.align();
             thread::sync_threads();
             let mut factors = self.read(0, Mode::Aligned);
             if const { S::TILE.is_large() } && self.loaders[0].is_full() && self.loaders[1].is_full() {
                 match (self.readers[0].layout.along_k, self.readers[1].layout.along_k) {
-                    (true, true) => self.blocks::<T, SUMS>(Mode::Steady([true, true]), &mut factors, sums),
-                    (true, false) => self.blocks::<T, SUMS>(Mode::Steady([true, false]), &mut factors, sums),
-                    (false, true) => self.blocks::<T, SUMS>(Mode::Steady([false, true]), &mut factors, sums),
-                    (false, false) => self.blocks::<T, SUMS>(Mode::Steady([false, false]), &mut factors, sums),
+                    (true, true) => self.blocks(Mode::Steady([true, true]), &mut factors, sums),
+                    (true, false) => self.blocks(Mode::Steady([true, false]), &mut factors, sums),
+                    (false, true) => self.blocks(Mode::Steady([false, true]), &mut factors, sums),
+                    (false, false) => self.blocks(Mode::Steady([false, false]), &mut factors, sums),
                 }
             }
             match self.alignment {
-                16 => self.blocks::<T, SUMS>(Mode::Aligned, &mut factors, sums),
-                _ => self.blocks::<T, SUMS>(Mode::Shifted, &mut factors, sums),
+                16 => self.blocks(Mode::Aligned, &mut factors, sums),
+                _ => self.blocks(Mode::Shifted, &mut factors, sums),
             }
-            self.all_but_last_step::<T, SUMS>(Mode::Aligned, &mut factors, sums);
-            Self::accumulate::<T, SUMS>(&factors, sums);
+            self.all_but_last_step(Mode::Aligned, &mut factors, sums);
+            A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
             thread::sync_threads();
         }
     }
 
-    /// The same when some operand has no two elements adjacent: load, multiply, and again.
+    /// The same when some operand has no lines that can be copied whole: load, multiply, and again.
     #[inline(always)]
-    unsafe fn multiply_scattered<T: Half, const SUMS: usize>(&self, sums: &mut [f32; SUMS]) {
-        for block in 0..self.following + 1 {
+    unsafe fn multiply_scattered<const SUMS: usize>(&mut self, sums: &mut [A::Sum; SUMS]) {
+        for block in (0..self.following + 1).rev() {
             keep_rolled();
             // SAFETY: barriers part the stage's writes from its reads.
             unsafe {
                 for i in 0..Self::OPERANDS {
                     self.loaders[i].gather(self.stage, block * S::TILE.depth, self.length);
                 }
+                self.scales.advance::<S>(block > 0);
                 thread::sync_threads();
-                for step in 0..S::TILE.per_warp()[2] / 16 {
-                    Self::accumulate::<T, SUMS>(&self.read(step, Mode::Steady([true, true])), sums);
+                for step in 0..S::TILE.steps() {
+                    A::accumulate::<S, SUMS>(&self.read(step, Mode::Steady([true, true])), &self.scales, sums);
                 }
                 thread::sync_threads();
             }
@@ -161,19 +178,19 @@ impl<S: Shape> Pipeline<S> {
 
     /// Multiplies k-blocks up to the last, or for as long as `mode` holds. `factors` are the first of the current one.
     #[inline(always)]
-    unsafe fn blocks<T: Half, const SUMS: usize>(&mut self, mode: Mode, factors: &mut Factors, sums: &mut [f32; SUMS]) {
+    unsafe fn blocks<const SUMS: usize>(&mut self, mode: Mode, factors: &mut Factors<A>, sums: &mut [A::Sum; SUMS]) {
         let (steady, shifts) = (matches!(mode, Mode::Steady(_)), matches!(mode, Mode::Shifted));
         while self.following >= if steady { S::TILE.stages } else { 1 } {
             keep_rolled();
             // SAFETY: once the last factors are in registers, one barrier both frees this stage and opens the next,
             // whose copies the wait is for.
             unsafe {
-                self.all_but_last_step::<T, SUMS>(mode, factors, sums);
+                self.all_but_last_step(mode, factors, sums);
                 let (spent, last) = (self.stage, self.ring + (S::TILE.stages - 1) * self.stage_bytes);
                 self.stage = if spent == last { self.ring } else { spent + self.stage_bytes };
                 async_copy::wait(S::TILE.stages - 2);
                 if shifts {
-                    Self::accumulate::<T, SUMS>(factors, sums);
+                    A::accumulate::<S, SUMS>(factors, &self.scales, sums);
                     self.align();
                 }
                 thread::sync_threads();
@@ -184,30 +201,31 @@ impl<S: Shape> Pipeline<S> {
                     }
                 }
                 if !shifts {
-                    Self::accumulate::<T, SUMS>(factors, sums);
+                    A::accumulate::<S, SUMS>(factors, &self.scales, sums);
                 }
                 if !steady && self.following >= S::TILE.stages {
                     self.fetch(spent, S::TILE.depth, shifts, shifts);
                 }
                 async_copy::commit();
                 *factors = next;
+                self.following -= 1;
+                self.scales.advance::<S>(self.following > 0);
             }
-            self.following -= 1;
         }
     }
 
     /// Multiplies the current stage, one step behind its reads, and leaves its last `factors`.
     #[inline(always)]
-    unsafe fn all_but_last_step<T: Half, const SUMS: usize>(
+    unsafe fn all_but_last_step<const SUMS: usize>(
         &self,
         mode: Mode,
-        factors: &mut Factors,
-        sums: &mut [f32; SUMS],
+        factors: &mut Factors<A>,
+        sums: &mut [A::Sum; SUMS],
     ) {
-        for step in 1..S::TILE.per_warp()[2] / 16 {
+        for step in 1..S::TILE.steps() {
             // SAFETY: the barrier before the first factors were read covers the whole stage.
             let next = unsafe { self.read(step, mode) };
-            Self::accumulate::<T, SUMS>(factors, sums);
+            A::accumulate::<S, SUMS>(factors, &self.scales, sums);
             *factors = next;
         }
     }
@@ -232,33 +250,19 @@ impl<S: Shape> Pipeline<S> {
 
     /// Reads one step of the current stage.
     #[inline(always)]
-    unsafe fn read(&self, step: u32, mode: Mode) -> Factors {
-        let mut factors = [[[0; 4]; 4]; 3];
+    unsafe fn read(&self, step: u32, mode: Mode) -> Factors<A> {
+        let mut factors = Factors::<A>::default();
         for i in 0..Self::OPERANDS {
             let (mut reader, axis) = (self.readers[i], i.min(1));
             if let Mode::Steady(along_k) = mode {
                 reader.layout.along_k = along_k[axis];
             }
-            // SAFETY: the caller has passed the stage's barrier.
-            factors[i] = unsafe { reader.read(self.stage, step, S::TILE.per_warp()[axis] / 16) };
-        }
-        factors
-    }
-
-    /// Adds the products of one step. Snaking through them makes each share a factor with the one before.
-    #[inline(always)]
-    fn accumulate<T: Half, const SUMS: usize>(factors: &Factors, sums: &mut [f32; SUMS]) {
-        let [rows, cols, _] = S::TILE.per_warp();
-        let (down, across) = (rows as usize / 16, cols as usize / 8);
-        for strip in 0..SUMS / (4 * across) {
-            for turn in 0..across {
-                let j = if strip % 2 == 0 { turn } else { across - 1 - turn };
-                let (left, right) = (factors[0][strip % down], factors[1 + strip / down][j / 2]);
-                let at = 4 * (strip * across + j);
-                let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
-                [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-                    mma::multiply::<T>(left, [right[j % 2 * 2], right[j % 2 * 2 + 1]], before);
+            for square in 0..S::TILE.squares() {
+                let (ahead, count) = (step * S::TILE.squares() + square, S::TILE.per_warp()[axis] / 16);
+                // SAFETY: the caller has passed the stage's barrier.
+                factors[square as usize][i] = unsafe { reader.read(self.stage, ahead, count) };
             }
         }
+        factors
     }
 }

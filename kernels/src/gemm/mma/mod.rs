@@ -1,45 +1,53 @@
-//! GEMM in f16 and bf16 on `mma.sync`: the fast path of every GPU from sm_80 but Hopper, and Hopper's own for problems
-//! that are small, unaligned or many.
+//! GEMM on `mma.sync`: the fast path of every GPU from sm_80 but Hopper, and Hopper's own for f64 and for problems that
+//! are small, unaligned or many.
 //!
 //! All threads copy k-blocks into a ring of stages in shared memory, several ahead of the one being multiplied. Each
-//! warp reads its share into registers with `ldmatrix`, one step of 16 k ahead of the tensor cores. In a small tile the
-//! warps share out k as well, which keeps many loads in flight for few results.
+//! warp reads its share into registers, one step ahead of the tensor cores. In a small tile the warps share out k as
+//! well, which keeps many loads in flight for few results. Up to there every format is only so many bytes an element:
+//! the rest is its [`Arithmetic`].
 
+pub mod arithmetic;
+mod direct;
 pub(crate) mod layout;
 mod load;
 mod mainloop;
 mod plain;
+mod scales;
+mod work;
 mod write;
 
 use super::operand;
-use crate::abi::gemm::Params;
+use crate::abi::gemm::{Format, Params};
 use crate::abi::mma::Shape;
-use crate::number::Half;
+use crate::number::Summand;
+use crate::ptx::memory::global;
 use crate::ptx::warp;
+use arithmetic::Arithmetic;
 use cuda_std::thread;
 use mainloop::Pipeline;
+use work::Work;
 
 /// Computes one item of work.
 ///
 /// # Safety
 /// The launch is as the variant's row says, with the shared memory that its tile asks for. `p` describes live memory,
-/// and k is not 0.
+/// and k is not 0 unless the operands have 8 bits.
 #[inline(always)]
-pub unsafe fn run<T: Half, S: Shape, const SUMS: usize>(p: &Params) {
-    let item = p.schedule.item(thread::block_idx_x());
-    let pipeline = Pipeline::<S>::new(p, &item);
-    let mut sums = [0.0; SUMS];
-    operand::begin(p, pipeline.addresses());
+pub unsafe fn run<A: Arithmetic, S: Shape, const SUMS: usize>(p: &Params) {
     // SAFETY: the caller's promise. The main loop ends with a barrier, after which shared memory is free.
     unsafe {
-        pipeline.multiply::<T, SUMS>(&mut sums);
-        if const { S::TILE.warps[2] > 1 } {
-            write::from_slices::<T, S, SUMS>(p, &item, &sums);
-        } else {
-            // The shuffle hides that this is the same again.
-            let again = || p.schedule.item(warp::from_lane(thread::block_idx_x(), 0));
-            let item = if is_crowded::<S>() { again() } else { item };
-            write::through_shared::<T, S, SUMS>(p, &item, &mut sums);
+        let Some(work) = Work::find::<S>(p, thread::block_idx_x()) else { return };
+        let pipeline = Pipeline::<A, S>::new(p, &work);
+        let mut sums = [A::Sum::NOTHING; SUMS];
+        operand::begin(p, pipeline.addresses());
+        if const { matches!(S::TILE.format, Format::Pairs) } && p.condition != 0 && *global::<u32>(p.condition) != 0 {
+            return;
+        }
+        pipeline.multiply(&mut sums);
+        // The shuffle hides that this is the same again.
+        let again = || Work::find::<S>(p, warp::from_lane(thread::block_idx_x(), 0));
+        if let Some(work) = if is_crowded::<S>() && S::TILE.warps[2] == 1 { again() } else { Some(work) } {
+            A::finish::<S, SUMS>(p, &work, &mut sums);
         }
     }
 }
@@ -47,7 +55,7 @@ pub unsafe fn run<T: Half, S: Shape, const SUMS: usize>(p: &Params) {
 /// Whether the main loop needs every register, so that what the epilogue needs is better worked out afresh than kept.
 #[inline(always)]
 fn is_crowded<S: Shape>() -> bool {
-    S::TILE.sums() >= 64 || S::TILE.per_warp()[2] >= 128
+    S::TILE.sum_registers() >= 64 || S::TILE.per_warp()[2] * S::TILE.element_bytes() >= 256
 }
 
 /// This warp's number.

@@ -1,9 +1,9 @@
 //! The short way out for the commonest case: nothing to add, and 16-bit rows. Results are rounded before they pass
 //! through shared memory, so all of a warp's fit at once, and its stores follow one another with no wait.
 
-use crate::abi::gemm::{Item, Params};
+use super::Work;
+use crate::abi::gemm::Params;
 use crate::abi::mma::Shape;
-use crate::gemm::epilogue::Place;
 use crate::gemm::operand::step;
 use crate::number::Half;
 use crate::ptx::float::keep_rolled;
@@ -17,7 +17,7 @@ use crate::ptx::warp;
 #[inline(always)]
 pub unsafe fn write<T: Half, S: Shape, const SUMS: usize>(
     p: &Params,
-    item: &Item,
+    work: &Work,
     staging: u32,
     corner: [u32; 2],
     sums: &[f32; SUMS],
@@ -34,19 +34,19 @@ pub unsafe fn write<T: Half, S: Shape, const SUMS: usize>(
     // SAFETY: the results are staged, and the output has runs of the length given.
     unsafe {
         match p.epilogue.out().run {
-            8 => copy_out::<S, 8>(p, item, staging, corner),
-            1 => copy_out::<S, 1>(p, item, staging, corner),
-            _ => copy_out::<S, 2>(p, item, staging, corner),
+            8 => copy_out::<S, 8>(p, work, staging, corner),
+            1 => copy_out::<S, 1>(p, work, staging, corner),
+            _ => copy_out::<S, 2>(p, work, staging, corner),
         }
     }
 }
 
 /// Copies staged results to the output, with the lanes side by side along each row, `RUN` elements each.
 #[inline(always)]
-unsafe fn copy_out<S: Shape, const RUN: u32>(p: &Params, item: &Item, staging: u32, [row, col]: [u32; 2]) {
+unsafe fn copy_out<S: Shape, const RUN: u32>(p: &Params, work: &Work, staging: u32, [row, col]: [u32; 2]) {
     let ([rows, cols, _], pitch) = (S::TILE.per_warp(), S::TILE.rounded_pitch_bytes());
     let (out, first) = (&p.epilogue.out().matrix, warp::lane_here() * RUN);
-    let at = Place::new(p, item.batch, row + first / cols, col + first % cols);
+    let at = work.place(p, row + first / cols, col + first % cols);
     let mut from = staging + first / cols * pitch + first % cols * 2;
     let (mut to, mut done) = (out.at(at.batch, at.row, at.col), 0);
     // One access covers `down` rows, or `across` of them cover one.

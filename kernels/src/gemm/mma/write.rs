@@ -1,9 +1,10 @@
-//! From the warps' fragments to the epilogue.
+//! From the warps' fragments to the epilogue by way of shared memory, for 16-bit operands.
 
-use super::{plain, share, warp_index};
-use crate::abi::gemm::{Item, Params};
+use super::{Work, plain, share, warp_index};
+use crate::abi::DType;
+use crate::abi::gemm::Params;
 use crate::abi::mma::Shape;
-use crate::gemm::epilogue::{self, Fragments, Place, Spread};
+use crate::gemm::epilogue::{self, Fragments, Spread};
 use crate::gemm::split;
 use crate::number::{Half, Number};
 use crate::ptx::float::{hidden, keep_rolled};
@@ -17,7 +18,7 @@ use cuda_std::thread;
 /// # Safety
 /// The whole block calls it, with shared memory free. `p` describes live memory.
 #[inline(always)]
-pub unsafe fn from_slices<T: Half, S: Shape, const SUMS: usize>(p: &Params, item: &Item, sums: &[f32; SUMS]) {
+pub unsafe fn from_slices<T: Half, S: Shape, const SUMS: usize>(p: &Params, work: &Work, sums: &[f32; SUMS]) {
     const { assert!(S::TILE.finishing_warps() * 32 <= S::TILE.threads(), "a warp finishes one fragment") };
     let (tile, [down, across, slice]) = (S::TILE, share::<S>());
     let (strips, width) = (tile.per_warp()[0] / 16, tile.per_warp()[1] / 8);
@@ -46,17 +47,17 @@ pub unsafe fn from_slices<T: Half, S: Shape, const SUMS: usize>(p: &Params, item
             }
         }
     }
-    let row = item.tile_row * tile.rows + warp / (tile.cols / 8) * 16 + lane / 4;
-    let at = Place::new(p, item.batch, row, item.tile_col * tile.cols + warp % (tile.cols / 8) * 8 + lane % 4 * 2);
+    let row = work.row + warp / (tile.cols / 8) * 16 + lane / 4;
+    let at = work.place(p, row, work.item.tile_col * tile.cols + warp % (tile.cols / 8) * 8 + lane % 4 * 2);
     let mut values = [totals[0], totals[1], totals[2], totals[3]];
     // SAFETY: whole warps get here, and the fragment is this one's alone.
     unsafe {
         if const { S::TILE.gated } {
-            if !split::join(&p.schedule, item, warp, fragments, &mut totals) {
+            if !split::join(&p.schedule, &work.item, warp, fragments, &mut totals) {
                 return;
             }
             values = [totals[0], totals[1], totals[2], totals[3]];
-        } else if !split::join(&p.schedule, item, warp, fragments, &mut values) {
+        } else if !split::join(&p.schedule, &work.item, warp, fragments, &mut values) {
             return;
         }
         let mut gate = [totals[4], totals[5], totals[6], totals[7]];
@@ -71,26 +72,25 @@ pub unsafe fn from_slices<T: Half, S: Shape, const SUMS: usize>(p: &Params, item
 /// # Safety
 /// As for [`from_slices`].
 #[inline(always)]
-pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(p: &Params, item: &Item, sums: &mut [f32; SUMS]) {
-    let (tile, [down, across, _]) = (S::TILE, share::<S>());
+pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(p: &Params, work: &Work, sums: &mut [f32; SUMS]) {
+    let (tile, [row, col]) = (S::TILE, work.corner::<S>(share::<S>()));
     let (lane, warp) = (warp::lane_here(), warp_index::<S>());
     // SAFETY: the caller's promise.
-    if !unsafe { split::join(&p.schedule, item, warp, tile.finishing_warps(), sums) } {
+    if !unsafe { split::join(&p.schedule, &work.item, warp, tile.finishing_warps(), sums) } {
         return;
     }
     let ([rows, cols, _], pitch) = (tile.per_warp(), tile.staging_pitch_bytes());
-    let (row, col) = (item.tile_row * tile.rows + down * rows, item.tile_col * tile.cols + across * cols);
     let (staging, out) = (dynamic_shared() + warp * tile.staging_bytes(), p.epilogue.out());
     if !tile.gated
         && p.epilogue.reads | p.epilogue.activation as u32 == 0
-        && out.dtype != crate::abi::DType::F32
+        && out.dtype != DType::F32
         && out.matrix.col_stride == 2
     {
         // SAFETY: the caller's promise, and what was just checked.
-        return unsafe { plain::write::<T, S, SUMS>(p, item, staging, [row, col], sums) };
+        return unsafe { plain::write::<T, S, SUMS>(p, work, staging, [row, col], sums) };
     }
     let own = shared::<u8>(staging + lane / 4 * pitch + lane % 4 * 8);
-    for strip in 0..rows.min(p.m.saturating_sub(row)).div_ceil(16) {
+    for strip in 0..rows.min(work.end.saturating_sub(row)).div_ceil(16) {
         keep_rolled();
         for candidate in 0..SUMS as u32 * 2 / cols {
             if candidate % (rows / 16) == hidden(strip) {
@@ -108,9 +108,9 @@ pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(p: &Params, i
         // SAFETY: the strip is staged, and is this warp's alone.
         unsafe {
             match (p.epilogue.out().run >= 4, const { S::TILE.is_large() && !S::TILE.gated }) {
-                (true, true) => Rows::<S, 4>::finish::<T, 16>(p, item, staging, corner),
-                (true, false) => Rows::<S, 4>::finish::<T, 8>(p, item, staging, corner),
-                (false, _) => Rows::<S, 1>::finish::<T, 8>(p, item, staging, corner),
+                (true, true) => Rows::<S, 4>::finish::<T, 16>(p, work, staging, corner),
+                (true, false) => Rows::<S, 4>::finish::<T, 8>(p, work, staging, corner),
+                (false, _) => Rows::<S, 1>::finish::<T, 8>(p, work, staging, corner),
             }
         }
         warp::sync();
@@ -137,14 +137,13 @@ impl<S: Shape, const RUN: usize> Rows<S, RUN> {
 
     /// Runs the epilogue on the strip at `staging`, `N` values a thread at a time.
     #[inline(always)]
-    unsafe fn finish<T: Half, const N: usize>(p: &Params, item: &Item, staging: u32, [row, col]: [u32; 2]) {
+    unsafe fn finish<T: Half, const N: usize>(p: &Params, work: &Work, staging: u32, [row, col]: [u32; 2]) {
         let pitch = S::TILE.staging_pitch_bytes();
         let (mut down, across) = Self::position(warp::lane_here() * RUN as u32);
         let rounds = S::TILE.per_warp()[1] / (2 * N as u32);
         for _ in 0..if rounds > 1 { hidden(rounds) } else { 1 } {
             keep_rolled();
-            let (first, at) =
-                (staging + down * pitch + 4 * across, Place::new(p, item.batch, row + down, col + across));
+            let (first, at) = (staging + down * pitch + 4 * across, work.place(p, row + down, col + across));
             // SAFETY: the caller's promise. `at` is bounded by the output's edges.
             unsafe {
                 let mut values = Self::read::<N>(first);
