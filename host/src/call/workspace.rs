@@ -26,6 +26,7 @@ pub(crate) struct Workspace {
     scratch: Option<Block>,
     counters: Option<Block>,
     error_word: Option<Block>,
+    tally: Option<Block>,
     /// The error words that kernels may have written since the last wait: this one's, and those of graphs.
     watched: Vec<Arc<Resource>>,
 }
@@ -90,6 +91,26 @@ impl Call<'_> {
             self.state.workspace.watch(&block.resource);
         }
         Ok(address)
+    }
+
+    /// The address of two `u32`s that count split panels: those multiplied as pairs, and those that fell back. It is 0
+    /// in a graph, whose launches nobody counts.
+    pub fn tally(&mut self) -> Result<u64> {
+        const BYTES: usize = size_of::<[u32; 2]>();
+        if self.queue().is_capturing()? {
+            return Ok(0);
+        }
+        self.block(|workspace| &mut workspace.tally, BYTES, BYTES, true)
+    }
+
+    /// Waits, then reads and clears the [`tally`](Self::tally).
+    pub fn take_tally(&mut self) -> Result<[u32; 2]> {
+        self.wait()?;
+        let (address, mut counts) = (self.tally()?, [0; 2]);
+        // SAFETY: both sides hold two counts, and the copy is waited for at once.
+        unsafe { self.copy((&raw mut counts).expose_provenance() as u64, address, size_of_val(&counts)) }?;
+        self.queue().synchronize().checked()?;
+        self.zero(address, size_of_val(&counts)).map(|()| counts)
     }
 
     /// Reads and clears the error words that may have been written.

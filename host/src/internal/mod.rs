@@ -8,6 +8,6 @@ mod runtime;
 pub use crate::ladder::variant as rung_variant;
 pub use crate::limits::Limits;
 pub use attention::{AttentionPlan, run_attention};
-pub use candidates::{Candidate, candidates, run_candidate};
+pub use candidates::{Candidate, Verdicts, candidates, run_candidate, take_verdicts};
 pub use ferrogemm_kernels::abi;
 pub use runtime::*;

@@ -18,20 +18,25 @@ mod copy;
 mod elementwise;
 mod indexed;
 mod nest;
+mod pairs;
+mod quantize;
 mod reduce;
 mod region;
 mod softmax;
+mod strips;
 
 pub(crate) use copy::{copy_strided, load_copies};
+pub(crate) use pairs::{Pairing, load_pairs, split_pairs};
 pub(crate) use region::Region;
 
 use crate::call::{Call, Launch};
 use crate::layout::MAX_RANK;
 use crate::view::Operand;
-use crate::{Element, Error, Float, Result, Stream, View, ViewMut};
+use crate::{Element, Error, F8E4M3, F8E5M2, Float, Result, Stream, View, ViewMut};
 use ferrogemm_kernels::abi::Kernel;
 use ferrogemm_kernels::abi::ops::Reduction;
 use indexed::Lookup;
+use quantize::Quantization;
 
 /// The type of the indices of [`gather`] and [`scatter`]: `i32`, `u32`, `i64` or `u64`.
 pub trait Index: Element {}
@@ -40,6 +45,13 @@ impl Index for i32 {}
 impl Index for u32 {}
 impl Index for i64 {}
 impl Index for u64 {}
+
+/// A type that [`quantize`] converts to: [`F8E4M3`], [`F8E5M2`] or `i8`.
+pub trait Quantized: Element {}
+
+impl Quantized for F8E4M3 {}
+impl Quantized for F8E5M2 {}
+impl Quantized for i8 {}
 
 /// `out = input`, which broadcasts to the sizes of `out`.
 ///
@@ -119,6 +131,43 @@ pub fn softmax<T: Float>(stream: &Stream, input: View<T>, out: ViewMut<T>) -> Re
 pub fn softmax_in_place<T: Float>(stream: &Stream, rows: ViewMut<T>) -> Result<()> {
     let rows = rows.operand();
     softmax::softmax(&mut begin(stream, &[], &rows)?, Region::of(&rows), Region::of(&rows))
+}
+
+/// Converts to 8 bits with scales, so that `from ≈ to·scale`. `to` has the sizes of `from`, of which the last two may
+/// each be up to 2³¹ − 1.
+///
+/// The sizes of `scales` say which elements share one. Counted from the last axis, each is 1 or that of `from`; each of
+/// the last two may also be that over 128, rounded up. So of an `[m, n]` matrix, `[1]` takes one scale, `[m, 1]` one
+/// for each row, `[n]` one for each column, and `[m, n.div_ceil(128)]` one for each 128 elements of a row.
+///
+/// A scale is the largest magnitude that shares it, over 448 for e4m3, 57344 for e5m2 or 127 for i8, and at least
+/// 2⁻¹²⁶. An element is its f32 quotient by that, rounded to nearest with ties to even. Zeros alone have the scale 1.
+/// Where there is a NaN or an infinity the scale is NaN, and its elements are 0. f64 is first rounded to f32. If `from`
+/// is empty, nothing is written.
+///
+/// ```
+/// # fn main() -> ferrogemm::Result<()> {
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let x = stream.upload(&[254f32, -10., 1.5, 63.5])?;
+/// let (mut to, mut scales) = (stream.zeros::<i8>(4)?, stream.zeros(2)?);
+/// ops::quantize(&stream, x.view([2, 2])?, to.view_mut([2, 2])?, scales.view_mut([2, 1])?)?;
+/// assert_eq!(stream.download(&to)?, [127, -5, 3, 127]);
+/// assert_eq!(stream.download(&scales)?, [2., 0.5]);
+/// # Ok(()) }
+/// ```
+pub fn quantize<S: Float, T: Quantized>(
+    stream: &Stream,
+    from: View<S>,
+    to: ViewMut<T>,
+    scales: ViewMut<f32>,
+) -> Result<()> {
+    let (from, to, scales) = (from.operand(), to.operand(), scales.operand());
+    let quantization = Quantization::new(Region::of(&from), Region::of(&to), Region::of(&scales))?;
+    let mut call = begin(stream, &[&from], &to)?;
+    call.writes(&scales)?;
+    quantization.run(&mut call)
 }
 
 fn reduce(stream: &Stream, reduction: Reduction, input: Operand, out: Operand) -> Result<()> {

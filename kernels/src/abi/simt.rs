@@ -14,6 +14,8 @@ pub struct Tile {
     pub thread_cols: u32,
     /// Whether it multiplies by the gate as well as by B.
     pub gated: bool,
+    /// Whether it adds up stretches of k by themselves, and then their sums. Rounding errors then grow more slowly.
+    pub promotes: bool,
     /// The size of a sum. Shared memory holds operands widened to it.
     pub sum_bytes: u32,
 }
@@ -62,7 +64,8 @@ pub struct Variant {
 
 macro_rules! variants {
     ($($name:ident: $type:ty, $dtype:ident, ($rows:literal, $cols:literal, $depth:literal),
-        thread ($thread_rows:literal, $thread_cols:literal), gated $gated:literal, resident $resident:literal;)*) => {
+        thread ($thread_rows:literal, $thread_cols:literal), gated $gated:literal, resident $resident:literal
+        $(, promotes $promotes:literal)?;)*) => {
         /// This family's section of the table.
         pub static VARIANTS: &[Variant] = &[$({
             struct Row;
@@ -74,6 +77,7 @@ macro_rules! variants {
                     thread_rows: $thread_rows,
                     thread_cols: $thread_cols,
                     gated: $gated,
+                    promotes: false $(|| $promotes)?,
                     sum_bytes: if DType::$dtype.bytes() == 8 { 8 } else { 4 },
                 };
             }
@@ -94,6 +98,9 @@ variants! {
     simt_f32_128x128:       f32,         F32,  (128, 128, 8), thread (16, 8), gated false, resident 2;
     simt_f32_64x64:         f32,         F32,  (64, 64, 16),  thread (8, 4),  gated false, resident 4;
     simt_f32_32x32:         f32,         F32,  (32, 32, 32),  thread (4, 4),  gated false, resident 8;
+    simt_f32_promoting_128x64: f32,      F32,  (128, 64, 8),  thread (8, 8),  gated false, resident 2, promotes true;
+    simt_f32_promoting_64x64:  f32,      F32,  (64, 64, 16),  thread (8, 4),  gated false, resident 3, promotes true;
+    simt_f32_promoting_32x32:  f32,      F32,  (32, 32, 32),  thread (4, 4),  gated false, resident 6, promotes true;
     simt_f32_gated_64x64:   f32,         F32,  (64, 64, 8),   thread (8, 4),  gated true,  resident 3;
     simt_f64_128x64:        f64,         F64,  (128, 64, 8),  thread (8, 8),  gated false, resident 2;
     simt_f64_32x32:         f64,         F64,  (32, 32, 16),  thread (4, 2),  gated false, resident 4;

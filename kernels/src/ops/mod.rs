@@ -12,9 +12,12 @@ pub mod cast;
 pub mod copy;
 mod group;
 pub mod indexed;
+pub mod pairs;
+pub mod quantize;
 pub mod reduce;
 pub mod rows;
 pub mod softmax;
+mod strip;
 pub mod transpose;
 
 use crate::abi::ops::THREADS;

@@ -47,3 +47,23 @@ pub unsafe fn draw(counter: u64, last: u32) -> u32 {
     };
     held
 }
+
+/// `red.max`, in shared memory.
+///
+/// # Safety
+/// The address is that of a `u32` which all threads access atomically, until a barrier.
+#[inline(always)]
+pub unsafe fn raise_shared(address: u32, value: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("red.shared.max.u32 [{}], {};", in(reg32) address, in(reg32) value) }
+}
+
+/// `red.add`: adds to a word of shared memory.
+///
+/// # Safety
+/// As for [`raise_shared`].
+#[inline(always)]
+pub unsafe fn add_shared(address: u32, value: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("red.shared.add.u32 [{}], {};", in(reg32) address, in(reg32) value) }
+}

@@ -30,3 +30,17 @@ pub fn funnel_right(low: u32, high: u32, shift: u32) -> u32 {
     };
     result
 }
+
+/// `prmt`: the low bytes of four words, in one.
+#[inline(always)]
+pub fn low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
+    let result;
+    // SAFETY: a function of its operands alone.
+    unsafe {
+        asm!(
+            "{{ .reg .b32 x, y; prmt.b32 x, {1}, {2}, 0x40; prmt.b32 y, {3}, {4}, 0x40; prmt.b32 {0}, x, y, 0x5410; }}",
+            out(reg32) result, in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(pure, nomem, nostack),
+        )
+    };
+    result
+}

@@ -21,6 +21,7 @@ mod problem;
 mod properties;
 mod recipe;
 mod scales;
+mod split;
 mod stored;
 mod table;
 mod trials;
@@ -40,6 +41,7 @@ pub fn cases() -> Vec<Case> {
         ("scales", scales::cases()),
         ("groups", groups::cases()),
         ("calls", calls::cases()),
+        ("split", split::cases()),
         ("errors", errors::cases()),
         ("format_errors", format_errors::cases()),
     ])

@@ -1,6 +1,6 @@
 //! What the tests need to know of each tuned kernel, from the table of kernels.
 
-use super::mode::{FAST, Mode};
+use super::mode::{FAST, Mode, SPLIT};
 use ferrogemm::internal::abi::{Kernel, gemv, hopper, mma, simt};
 
 /// A kernel, and the sizes at which its edges lie.
@@ -68,7 +68,8 @@ fn mma_row(mma::Variant { kernel, tile, .. }: &'static mma::Variant) -> Row {
 }
 
 fn simt_row(simt::Variant { kernel, dtype, tile, .. }: &'static simt::Variant) -> Row {
-    Row::new(kernel, (*dtype).into(), [tile.rows, tile.cols, tile.depth], 2, tile.gated, Kind::CudaCores)
+    let mode = if tile.promotes { SPLIT } else { (*dtype).into() };
+    Row::new(kernel, mode, [tile.rows, tile.cols, tile.depth], 2, tile.gated, Kind::CudaCores)
 }
 
 fn gemv_row(gemv::Variant { kernel, dtype, tile, .. }: &'static gemv::Variant) -> Row {

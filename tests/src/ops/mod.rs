@@ -1,10 +1,11 @@
 //! The memory-bound operations, and the GEMM on host memory.
 
 mod arithmetic;
-mod array;
+pub mod array;
 mod copy;
 mod host_gemm;
 mod indexed;
+mod quantize;
 mod softmax;
 
 use crate::harness::{Case, Outcome, within};
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         ("arithmetic", arithmetic::cases()),
         ("softmax", softmax::cases()),
         ("indexed", indexed::cases()),
+        ("quantize", quantize::cases()),
         ("host_gemm", host_gemm::cases()),
     ])
 }
@@ -37,7 +39,7 @@ macro_rules! for_floats {
 use for_floats;
 
 /// Checks a property on `cases` values, drawn from a fixed seed.
-fn property<S: Strategy>(cases: u32, strategy: S, check: impl Fn(S::Value) -> Outcome) -> Outcome {
+pub fn property<S: Strategy>(cases: u32, strategy: S, check: impl Fn(S::Value) -> Outcome) -> Outcome {
     let config = Config { cases, max_shrink_iters: 32, failure_persistence: None, ..Config::default() };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
         .run(&strategy, |value| check(value).map_err(|error| TestCaseError::fail(format!("{error:#}"))))

@@ -1,6 +1,7 @@
 //! Carrying out plans.
 
 mod hopper;
+mod pairs;
 
 use super::gated::{self, Panels};
 use super::lower::Problems;
@@ -73,7 +74,10 @@ pub(super) fn preload(call: &mut Call, mut problems: Problems) -> Result<()> {
 fn load(call: &mut Call, problem: &Problem, scratch_limit: usize) -> Result<()> {
     let plan = plan::cached(problem, call.limits(), scratch_limit)?;
     if let Some(repack) = &plan.repack {
-        crate::ops::load_copies(call, problem.dtype)?;
+        match &repack.ledger {
+            None => crate::ops::load_copies(call, problem.dtype)?,
+            Some(ledger) => pairs::load(call, problem, repack, ledger)?,
+        }
         for edge in problem.windows(repack.panel).filter(|window| window.extent() != repack.panel) {
             load(call, &repack.reading_copies(&edge, 0), plan.choice.scratch_bytes())?;
         }
@@ -85,6 +89,9 @@ fn load(call: &mut Call, problem: &Problem, scratch_limit: usize) -> Result<()> 
 fn one(call: &mut Call, problem: &Problem, plan: &Plan, scratch: u64) -> Result<()> {
     match &plan.repack {
         None => kernel(call, problem, plan, scratch),
+        Some(repack @ Repack { ledger: Some(ledger), .. }) => {
+            pairs::in_panels(call, problem, plan, (repack, ledger), scratch)
+        }
         Some(repack) => in_panels(call, problem, plan, repack, scratch),
     }
 }
@@ -101,16 +108,17 @@ fn in_panels(call: &mut Call, problem: &Problem, plan: &Plan, repack: &Repack, s
                 copy(call, problem.dtype, &from, &to, sizes)?;
             }
         }
-        match window.extent() == repack.panel {
-            true => kernel(call, &panel, plan, partials)?,
-            // A panel at an edge is a smaller problem, with the scratch memory that the copies leave.
-            false => {
-                let edge = plan::cached(&panel, call.limits(), plan.choice.scratch_bytes())?;
-                one(call, &panel, &edge, partials)?
-            }
-        }
+        panel_kernel(call, &panel, plan, repack, partials)?;
     }
     Ok(())
+}
+
+/// Multiplies one panel. One at an edge is a smaller problem, with the scratch memory that the copies leave.
+fn panel_kernel(call: &mut Call, panel: &Problem, plan: &Plan, repack: &Repack, partials: u64) -> Result<()> {
+    match panel.extent() == repack.panel {
+        true => kernel(call, panel, plan, partials),
+        false => one(call, panel, &plan::cached(panel, call.limits(), plan.choice.scratch_bytes())?, partials),
+    }
 }
 
 /// Copies one matrix to another, given their outer batches, inner batches, rows and columns.

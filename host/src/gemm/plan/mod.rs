@@ -8,6 +8,7 @@ mod choice;
 mod gemv;
 pub(crate) mod hopper;
 mod mma;
+pub(crate) mod pairs;
 pub(crate) mod repack;
 mod simt;
 #[cfg(test)]
@@ -57,7 +58,8 @@ impl Plan {
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.repack_bytes() + self.choice.scratch_bytes()
+        let fallback_bytes = self.repack.and_then(|repack| repack.ledger).map_or(0, |ledger| ledger.fallback_bytes);
+        self.repack_bytes() + self.choice.scratch_bytes().max(fallback_bytes)
     }
 }
 
@@ -81,8 +83,9 @@ fn barely_fits_l2(problem: &Problem, limits: &Limits) -> bool {
 /// Offers every plan that fits in `scratch_limit`.
 fn for_each(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
     let overlaps = !barely_fits_l2(problem, limits);
-    let repacks = Repack::options(problem, limits, scratch_limit);
-    for repack in [None].into_iter().chain(repacks.map(Some)) {
+    // A copy would be made whatever the condition.
+    let repacks = (problem.condition == 0).then(|| Repack::options(problem, limits, scratch_limit));
+    for repack in [None].into_iter().chain(repacks.into_iter().flatten().map(Some)) {
         let direct = repack.map_or(*problem, |repack| repack.first_panel(problem));
         let (copying, panels) = repack.map_or((0.0, 1.0), |repack| (repack.seconds, repack.panels(problem)));
         for (swapped, oriented) in [(false, Some(direct)), (true, direct.transposed())] {

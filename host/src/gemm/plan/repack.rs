@@ -1,5 +1,6 @@
 //! Copying operands that the fast kernels cannot read into padded scratch memory, a panel at a time.
 
+use super::pairs::{self, Ledger};
 use crate::gemm::problem::{Extent, Problem};
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::gemm::{Format, Matrix};
@@ -16,6 +17,8 @@ pub(crate) struct Repack {
     pub panel: Extent,
     /// For `a`, `b` and the gate: a panel's copy, with its address counted from the start of the scratch memory.
     pub copies: [Option<Matrix>; 3],
+    /// If the copies are split into pairs.
+    pub ledger: Option<Ledger>,
     bytes: usize,
     /// Of all the copying.
     pub seconds: f64,
@@ -23,7 +26,7 @@ pub(crate) struct Repack {
 
 /// The tensor cores read only 16-bit operands either way round.
 fn wants_k_contiguous(problem: &Problem) -> bool {
-    matches!(problem.format, Format::Tf32 | Format::Fp8 | Format::Int8)
+    matches!(problem.format, Format::Tf32 | Format::Pairs | Format::Fp8 | Format::Int8)
 }
 
 impl Repack {
@@ -57,7 +60,19 @@ impl Repack {
         [wanted, smaller, if irregular == wanted { [false; 3] } else { irregular }]
             .map(|wanted| Self::new(problem, limits, scratch_limit, wanted))
             .into_iter()
+            .chain([Self::splitting(problem, limits, scratch_limit)])
             .flatten()
+    }
+
+    /// Copying both operands as pairs.
+    fn splitting(problem: &Problem, limits: &Limits, scratch_limit: usize) -> Option<Self> {
+        let paired = pairs::allowed(problem, limits).then_some(Problem { format: Format::Pairs, ..*problem })?;
+        let mut repack = Self::new(&paired, limits, scratch_limit, [true, true, false])?;
+        let (ledger, window) = (repack.ledger.as_mut()?, problem.window([0; 4], repack.panel));
+        let plain = super::best(&ledger.fallback(&window, 0), limits, scratch_limit - repack.bytes).ok()?;
+        ledger.fallback_bytes = plain.scratch_bytes();
+        repack.seconds += repack.panels(problem) * Ledger::seconds(&window);
+        Some(repack)
     }
 
     /// The largest panels that fit, if there is anything to copy.
@@ -118,7 +133,8 @@ impl Repack {
             bytes += sizes[which];
             Some(if by_rows { copy } else { copy.transposed() })
         });
-        (Self { panel, copies, bytes, seconds: 0.0 }, sizes)
+        let ledger = (problem.format == Format::Pairs).then(|| Ledger::new(problem, panel, &mut bytes));
+        (Self { panel, copies, ledger, bytes, seconds: 0.0 }, sizes)
     }
 
     pub fn bytes(&self) -> usize {
@@ -133,7 +149,9 @@ impl Repack {
     /// The problem of a `window`, reading the copies in the scratch memory at `scratch`.
     pub fn reading_copies(&self, window: &Problem, scratch: u64) -> Problem {
         let [a, b, gate] = self.copies.map(|copy| copy.map(|copy| Matrix { address: scratch + copy.address, ..copy }));
-        Problem { a: a.unwrap_or(window.a), b: b.unwrap_or(window.b), gate: gate.or(window.gate), ..*window }
+        let panel =
+            Problem { a: a.unwrap_or(window.a), b: b.unwrap_or(window.b), gate: gate.or(window.gate), ..*window };
+        self.ledger.map_or(panel, |ledger| ledger.in_pairs(&panel, scratch))
     }
 
     /// What a kernel sees of a whole panel.
@@ -144,6 +162,9 @@ impl Repack {
 
 impl fmt::Display for Repack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.ledger.is_some() {
+            return write!(f, "splitting a and b in panels of {}×{}", self.panel[2], self.panel[3]);
+        }
         let names = ["a", "b", "gate"].into_iter().zip(self.copies).filter_map(|(name, copy)| copy.and(Some(name)));
         write!(f, "repacking {}", names.collect::<Vec<_>>().join(" and "))
     }

@@ -1,16 +1,24 @@
-//! The choices of the CUDA-core family, which takes every problem.
+//! The choices of the CUDA-core family, which takes every problem in floats of 16 bits or more.
 
 use super::choice::Choice;
+use super::pairs;
 use super::waves::{Blocks, Cost, epilogue_instructions};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
+use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::simt::{VARIANTS, Variant};
 
 pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Choice)) {
-    if problem.groups.is_some() {
+    if problem.format == Format::Pairs {
         return;
     }
-    let suits = |variant: &&Variant| variant.dtype == problem.dtype && variant.tile.gated == problem.gate.is_some();
+    // `Split` is as exact on CUDA cores as it is on tensor cores.
+    let must_promote = problem.may_split && problem.gate.is_none() && problem.k >= *pairs::DEPTHS.start();
+    let suits = |Variant { dtype, tile, .. }: &&Variant| {
+        *dtype == problem.dtype
+            && tile.gated == problem.gate.is_some()
+            && if tile.promotes { problem.may_split } else { !must_promote }
+    };
     for variant in VARIANTS.iter().filter(suits) {
         let tile = variant.tile;
         if let Some(whole) = Choice::new(&variant.kernel, problem, [tile.rows, tile.cols, tile.depth]) {

@@ -1,16 +1,18 @@
 //! The table of the memory-bound kernels.
 
 mod params;
+mod scaling;
 mod walk;
 
 pub use params::*;
+pub use scaling::*;
 pub use walk::{Axis, MAX_STEPS, Walk};
 
 use super::{DType, Kernel, entry};
 #[cfg(target_os = "cuda")]
-use crate::ops::{add, cast, copy, indexed, reduce, rows, softmax, transpose};
+use crate::ops::{Bf16, F16, add, cast, copy, indexed, pairs, quantize, reduce, rows, softmax, transpose};
 
-/// Threads in a block, for all but the softmax.
+/// Threads in a block, for all but the softmax and the kernels that scale lines.
 pub const THREADS: u32 = 256;
 /// Steps that a thread takes at once. Their loads are in flight together, which is what hides memory's latency.
 pub const BATCH: usize = 4;
@@ -32,8 +34,11 @@ macro_rules! op {
         op!($name, $threads, $shared_bytes, $type, $body, min_blocks: 1024 / $threads)
     };
     ($name:expr, $threads:expr, $shared_bytes:expr, $type:ty, $body:expr, min_blocks: $min_blocks:expr) => {
+        op!($name, $threads, $shared_bytes, $type, $body, min_blocks: $min_blocks, arch: 75)
+    };
+    ($name:expr, $threads:expr, $shared_bytes:expr, $type:ty, $body:expr, min_blocks: $min_blocks:expr, arch: $arch:tt) => {
         entry! {
-            name: concat!("ops_", $name), arch: 75, threads: $threads, min_blocks: $min_blocks,
+            name: concat!("ops_", $name), arch: $arch, threads: $threads, min_blocks: $min_blocks,
             shared_bytes: $shared_bytes, tuned: true, waits: true,
             |params: &$type| {
                 crate::ptx::grid::wait_for_previous();
@@ -48,8 +53,8 @@ macro_rules! op {
 macro_rules! for_floats {
     ($name:literal, $threads:expr, $shared_bytes:expr, $type:ty, $module:ident::$body:ident) => {
         [
-            op!(concat!($name, "_f16"), $threads, $shared_bytes, $type, $module::$body::<crate::ops::F16>),
-            op!(concat!($name, "_bf16"), $threads, $shared_bytes, $type, $module::$body::<crate::ops::Bf16>),
+            op!(concat!($name, "_f16"), $threads, $shared_bytes, $type, $module::$body::<F16>),
+            op!(concat!($name, "_bf16"), $threads, $shared_bytes, $type, $module::$body::<Bf16>),
             op!(concat!($name, "_f32"), $threads, $shared_bytes, $type, $module::$body::<f32>),
             op!(concat!($name, "_f64"), $threads, $shared_bytes, $type, $module::$body::<f64>),
         ]
@@ -63,6 +68,11 @@ const fn tile_bytes(element_bytes: u32) -> u32 {
 
 /// Shared memory for two values from each warp.
 const WARP_SLOT_BYTES: u32 = 2 * 32 * 8;
+
+/// Shared memory in which each thread of a strip may post so many words.
+const fn team_bytes(words: usize) -> u32 {
+    STRIP_THREADS * 4 * words as u32
+}
 
 pub static COPY_UNITS: Kernel = op!("copy_units", THREADS, 0, CopyUnits, copy::units);
 /// For rows aligned to 1 byte, and to 2.
@@ -91,6 +101,16 @@ pub static LONG_SOFTMAX: [Kernel; 4] =
     for_floats!("softmax_long", SOFTMAX_THREADS, WARP_SLOT_BYTES, LongSoftmax, softmax::long);
 pub static GATHER: Kernel = op!("gather", THREADS, 0, Indexed, indexed::transfer::<false>);
 pub static SCATTER: Kernel = op!("scatter", THREADS, 0, Indexed, indexed::transfer::<true>);
+pub static QUANTIZE: [Kernel; 4] = [
+    op!("quantize_f16", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<F16>, min_blocks: 3),
+    op!("quantize_bf16", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<Bf16>, min_blocks: 3),
+    op!("quantize_f32", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<f32>, min_blocks: 3),
+    op!("quantize_f64", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<f64>, min_blocks: 1),
+];
+pub static SPLIT_PAIRS: Kernel =
+    op!("split_pairs", STRIP_THREADS, team_bytes(2 * PATCH[0] + 1), SplitPairs, pairs::split, min_blocks: 3, arch: 80);
+pub static JUDGE: Kernel =
+    op!("judge_pairs", 4 * STRIP_THREADS, 4 * team_bytes(4), Judge, pairs::judge, min_blocks: 1, arch: 80);
 /// It needs a cooperative launch.
 pub static CLAIM: Kernel = entry! {
     name: "ops_claim", arch: 75, threads: THREADS, min_blocks: 1, shared_bytes: 0, tuned: true, waits: false,
@@ -99,7 +119,7 @@ pub static CLAIM: Kernel = entry! {
 
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
-    let families: [&[Kernel]; 8] =
-        [&COPY_ROWS, &TRANSPOSE_REGISTERS, &TRANSPOSE_SHARED, &CAST, &ADD, &REDUCE, &SOFTMAX, &LONG_SOFTMAX];
-    families.into_iter().flatten().chain([&COPY_UNITS, &GATHER, &SCATTER, &CLAIM])
+    let families: [&[Kernel]; 9] =
+        [&COPY_ROWS, &TRANSPOSE_REGISTERS, &TRANSPOSE_SHARED, &CAST, &ADD, &REDUCE, &SOFTMAX, &LONG_SOFTMAX, &QUANTIZE];
+    families.into_iter().flatten().chain([&COPY_UNITS, &GATHER, &SCATTER, &CLAIM, &SPLIT_PAIRS, &JUDGE])
 }

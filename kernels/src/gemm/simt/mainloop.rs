@@ -2,8 +2,9 @@
 
 use super::load::Loader;
 use super::{LANES, corner, slot};
-use crate::abi::gemm::{Item, Params};
+use crate::abi::gemm::Params;
 use crate::abi::simt::Shape;
+use crate::gemm::groups::GroupTile;
 use crate::gemm::operand::{self, Strip};
 use crate::number::{Number, Real};
 use crate::ptx::float::{hidden, keep_rolled};
@@ -16,8 +17,13 @@ use cuda_std::thread;
 /// # Safety
 /// The whole block calls it, and `p` describes live memory.
 #[inline(always)]
-pub unsafe fn multiply<T: Number, S: Shape, const SUMS: usize>(p: &Params, item: &Item, sums: &mut [T::Sum; SUMS]) {
-    let mut pipeline = Pipeline::<T, S>::new(p, item);
+pub unsafe fn multiply<T: Number, S: Shape, const SUMS: usize>(
+    p: &Params,
+    tile: &GroupTile,
+    sums: &mut [T::Sum; SUMS],
+) {
+    let mut pipeline = Pipeline::<T, S>::new(p, tile);
+    let mut totals = [T::Sum::ZERO; SUMS];
     operand::begin(p, pipeline.loaders[0].address ^ pipeline.loaders[1].address);
     // SAFETY: a stage is written only after the barrier that follows its last read, and read only after the barrier
     // that follows its writes.
@@ -30,13 +36,18 @@ pub unsafe fn multiply<T: Number, S: Shape, const SUMS: usize>(p: &Params, item:
                 pipeline.loaders[0].fetch_vectors();
                 pipeline.loaders[1].fetch_vectors();
                 pipeline.block(&mut factors, sums);
+                pipeline.promote(p, sums, &mut totals);
             }
         }
         while pipeline.left > 0 {
             pipeline.left = pipeline.left.saturating_sub(S::TILE.depth);
             pipeline.fetch();
             pipeline.block(&mut factors, sums);
+            pipeline.promote(p, sums, &mut totals);
         }
+    }
+    if S::TILE.promotes {
+        *sums = totals;
     }
     thread::sync_threads();
 }
@@ -57,9 +68,11 @@ impl<T: Number, S: Shape> Pipeline<T, S> {
     const OPERANDS: usize = 1 + S::TILE.products() as usize;
 
     #[inline(always)]
-    fn new(p: &Params, item: &Item) -> Self {
+    fn new(p: &Params, GroupTile { item, row: top, end }: &GroupTile) -> Self {
         let (tile, [row, col]) = (S::TILE, corner::<S>());
         let [a, b, gate] = Strip::all(p, item, tile.rows, tile.cols, tile.depth);
+        let address = p.a.at(item.batch, *top, item.first_block * tile.depth);
+        let a = Strip { address, width: tile.rows.min(end - top), ..a };
         let b_start = tile.depth * tile.pitch_bytes(tile.rows);
         let gate_start = b_start + tile.depth * tile.pitch_bytes(tile.cols);
         Self {
@@ -100,6 +113,18 @@ impl<T: Number, S: Shape> Pipeline<T, S> {
     unsafe fn read(&self, k: u32) -> Factors<T::Sum> {
         // SAFETY: the caller has passed the stage's barrier.
         unsafe { Factors::read::<S>(self.offsets.map(|offset| self.stage + offset), k) }
+    }
+
+    /// Moves the sums to the totals at the end of each stretch, and so at the end of all. With stretches of about √k,
+    /// neither takes many more additions than that.
+    #[inline(always)]
+    fn promote<const SUMS: usize>(&self, p: &Params, sums: &mut [T::Sum; SUMS], totals: &mut [T::Sum; SUMS]) {
+        let stretch = (1u32 << ((32 - p.k.leading_zeros()) / 2)).max(32);
+        if S::TILE.promotes && self.left & (stretch - 1) < S::TILE.depth {
+            for i in 0..SUMS {
+                (totals[i], sums[i]) = (totals[i] + sums[i], T::Sum::ZERO);
+            }
+        }
     }
 
     /// Multiplies one k-block, whose first `factors` have been read, and leaves there those of the next.

@@ -8,12 +8,14 @@ mod load;
 mod mainloop;
 mod write;
 
+use super::groups::{self, GroupTile};
 use super::split;
 use crate::abi::gemm::Params;
 use crate::abi::simt::Shape;
 use crate::number::Number;
 use crate::ptx::float::hidden;
-use crate::ptx::warp;
+use crate::ptx::memory::global;
+use crate::ptx::{grid, warp};
 use cuda_std::thread;
 
 /// A warp's lanes, down and across its part of the tile.
@@ -26,14 +28,32 @@ const LANES: [u32; 2] = [4, 8];
 #[inline(always)]
 pub unsafe fn run<T: Number, S: Shape, const SUMS: usize>(p: &Params) {
     let item = p.schedule.item(thread::block_idx_x());
+    let whole = GroupTile { item, row: item.tile_row * S::TILE.rows, end: p.m };
     let mut sums = [T::Sum::ZERO; SUMS];
     // SAFETY: the caller's promise. Every thread of the block takes each step.
     unsafe {
-        mainloop::multiply::<T, S, SUMS>(p, &item, &mut sums);
+        if p.condition != 0 || p.groups.count != 0 {
+            grid::wait_for_previous();
+        }
+        // As the fallback of a split product, it is needed only if the condition is set.
+        if p.condition != 0 && global::<u32>(p.condition).read() == 0 {
+            return;
+        }
+        let Some(tile) = locate::<S>(p, whole) else { return };
+        mainloop::multiply::<T, S, SUMS>(p, &tile, &mut sums);
+        // The main loop has no registers to spare for a group's bounds, so they are found again.
+        let Some(tile) = locate::<S>(p, whole) else { return };
         if split::join(&p.schedule, &item, thread::thread_idx_x() / 32, S::TILE.threads() / 32, &mut sums) {
-            write::all::<T, S, SUMS>(p, &item, &core::array::from_fn(|i| sums[slot(i)]));
+            write::all::<T, S, SUMS>(p, &tile, &core::array::from_fn(|i| sums[slot(i)]));
         }
     }
+}
+
+/// This block's tile: its own among the groups, if there are any, and otherwise `whole`.
+#[inline(always)]
+unsafe fn locate<S: Shape>(p: &Params, whole: GroupTile) -> Option<GroupTile> {
+    // SAFETY: the whole warp is here, and has waited if there are groups.
+    if p.groups.count == 0 { Some(whole) } else { unsafe { groups::find(p, S::TILE.rows, thread::block_idx_x()) } }
 }
 
 /// A lane's place down and across its warp. Lanes 1 apart share columns and lanes 2 apart share rows, which lets shared

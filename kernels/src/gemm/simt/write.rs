@@ -1,9 +1,10 @@
 //! From a thread's grid of sums to the epilogue, a row at a time.
 
 use super::{LANES, corner, seat};
-use crate::abi::gemm::{Item, Params};
+use crate::abi::gemm::Params;
 use crate::abi::simt::Shape;
 use crate::gemm::epilogue::{self, Place, Spread};
+use crate::gemm::groups::GroupTile;
 use crate::number::Number;
 use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{dynamic_shared, shared, store_shared};
@@ -50,30 +51,36 @@ impl<S: Shape> Spread for Dealt<S> {
     }
 }
 
+/// A place bounded by the output's edges, and by the end of the tile's group.
+#[inline(always)]
+fn place(p: &Params, work: &GroupTile, row: u32, col: u32) -> Place {
+    Place { rows: work.end.saturating_sub(row), ..Place::new(p, work.item.batch, row, col) }
+}
+
 /// Runs the epilogue on a thread's sums.
 ///
 /// # Safety
 /// The whole warp calls it, with shared memory free. `p` describes live memory.
 #[inline(always)]
-pub unsafe fn all<T: Number, S: Shape, const SUMS: usize>(p: &Params, item: &Item, sums: &[T::Sum; SUMS]) {
+pub unsafe fn all<T: Number, S: Shape, const SUMS: usize>(p: &Params, work: &GroupTile, sums: &[T::Sum; SUMS]) {
     // SAFETY: the caller's promise.
     unsafe {
         match const { S::TILE.thread_cols } {
-            2 => write_rows::<T, S, 2>(p, item, sums),
-            4 => write_rows::<T, S, 4>(p, item, sums),
-            8 => write_rows::<T, S, 8>(p, item, sums),
-            _ => write_rows::<T, S, 16>(p, item, sums),
+            2 => write_rows::<T, S, 2>(p, work, sums),
+            4 => write_rows::<T, S, 4>(p, work, sums),
+            8 => write_rows::<T, S, 8>(p, work, sums),
+            _ => write_rows::<T, S, 16>(p, work, sums),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn write_rows<T: Number, S: Shape, const COLS: usize>(p: &Params, item: &Item, sums: &[T::Sum]) {
+unsafe fn write_rows<T: Number, S: Shape, const COLS: usize>(p: &Params, work: &GroupTile, sums: &[T::Sum]) {
     let (tile, [row, col]) = (S::TILE, corner::<S>());
-    let (row, col) = (item.tile_row * tile.rows + row, item.tile_col * tile.cols + col);
+    let (row, col) = (work.row + row, work.item.tile_col * tile.cols + col);
     for i in 0..hidden(tile.thread_rows) {
         keep_rolled();
-        let at = Place::new(p, item.batch, row + spaced::<S>(i, LANES[0]), col);
+        let at = place(p, work, row + spaced::<S>(i, LANES[0]), col);
         let mut values = epilogue::part::<_, COLS>(sums, i * tile.products());
         let mut gate = if tile.gated { Some(epilogue::part::<_, COLS>(sums, 2 * i + 1)) } else { None };
         // SAFETY: `at` is bounded by the output's edges, and no other thread has these elements.
@@ -81,7 +88,7 @@ unsafe fn write_rows<T: Number, S: Shape, const COLS: usize>(p: &Params, item: &
             epilogue::finish::<T, Row<S>, COLS>(&p.epilogue, &at, &mut values, gate.as_mut());
             match p.epilogue.out().run >= Row::<S>::RUN as u32 {
                 true => epilogue::store::<T, Row<S>, COLS>(&p.epilogue, &at, &values),
-                false => store_dealt::<T, S, COLS>(p, &at, &values),
+                false => store_dealt::<T, S, COLS>(p, work, &at, &values),
             }
         }
     }
@@ -90,7 +97,12 @@ unsafe fn write_rows<T: Number, S: Shape, const COLS: usize>(p: &Params, item: &
 /// Stores results one at a time. As they lie, each store would then touch a part of many sectors, so they first change
 /// hands through shared memory.
 #[inline(always)]
-unsafe fn store_dealt<T: Number, S: Shape, const COLS: usize>(p: &Params, at: &Place, values: &[T::Sum; COLS]) {
+unsafe fn store_dealt<T: Number, S: Shape, const COLS: usize>(
+    p: &Params,
+    work: &GroupTile,
+    at: &Place,
+    values: &[T::Sum; COLS],
+) {
     let (lane, run, size) = (warp::lane_here(), Row::<S>::RUN, S::TILE.sum_bytes);
     let (staging, [down, across]) =
         (dynamic_shared() + thread::thread_idx_x() / 32 * 32 * COLS as u32 * size, seat(lane));
@@ -104,7 +116,7 @@ unsafe fn store_dealt<T: Number, S: Shape, const COLS: usize>(p: &Params, at: &P
     let dealt = core::array::from_fn(|i| unsafe { *shared::<T::Sum>(staging + lane * size).add(32 * i) });
     warp::sync();
     let (row, col) = Dealt::<S>::position(lane);
-    let at = Place::new(p, at.batch, at.row - down * run as u32 + row, at.col - across * run as u32 + col);
+    let at = place(p, work, at.row - down * run as u32 + row, at.col - across * run as u32 + col);
     // SAFETY: `at` is bounded by the output's edges, and no other thread now has these elements.
     unsafe { epilogue::store::<T, Dealt<S>, COLS>(&p.epilogue, &at, &dealt) };
 }

@@ -1,0 +1,98 @@
+//! What `Precision::Split` adds to a repack: its copies are pairs of f16, each line has a factor, and each panel gets
+//! a verdict on the device. Two kernels are then launched, of which the verdict lets one run.
+
+use crate::gemm::problem::{Extent, Problem};
+use crate::limits::Limits;
+use crate::ops::Pairing;
+use ferrogemm_kernels::abi::Arch;
+use ferrogemm_kernels::abi::gemm::{Format, Matrix, Scale};
+use ferrogemm_kernels::abi::ops::{Census, PATCH};
+use std::ops::RangeInclusive;
+
+/// With a shorter k, the bound of f32 has no room for what pairs lose. With a longer one it says nothing.
+pub(super) const DEPTHS: RangeInclusive<u32> = 128..=1 << 24;
+/// What the verdict and the launch that does nothing add to a panel.
+const VERDICT_SECONDS: f64 = 3.5e-6;
+/// What one block of the pre-pass moves in a second. It has its lines to itself, however long.
+const BLOCK_BYTES_PER_SECOND: f64 = 45e9;
+
+/// Whether the problem may be done in pairs. An operand that repeats its lines is never expanded.
+pub(super) fn allowed(problem: &Problem, limits: &Limits) -> bool {
+    let repeats = |(matrix, [rows, cols]): (Matrix, [u32; 2])| {
+        (rows > 1 && matrix.row_stride == 0) || (cols > 1 && matrix.col_stride == 0)
+    };
+    let is_simple = problem.gate.is_none() && problem.groups.is_none();
+    let suits = is_simple && DEPTHS.contains(&problem.k) && !problem.operands().into_iter().flatten().any(repeats);
+    problem.may_split && problem.format == Format::F32 && suits && limits.runs(Arch::Sm80)
+}
+
+/// The records of a split panel, with addresses counted from the start of the scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ledger {
+    /// Of `a` and `b`.
+    factors: [Matrix; 2],
+    censuses: [u64; 2],
+    condition: u64,
+    /// The scratch memory that the plain kernel may use, in turn with the other.
+    pub fallback_bytes: usize,
+}
+
+/// The batch sizes of an operand's own matrices.
+fn own_batches(problem: &Problem, operand: &Matrix) -> [u32; 2] {
+    [0, 1].map(|axis| if operand.batch_strides[axis] == 0 { 1 } else { problem.batches[axis] })
+}
+
+impl Ledger {
+    /// Places the records of a `panel` after the first `bytes`, and adds their own.
+    pub(super) fn new(problem: &Problem, panel: Extent, bytes: &mut usize) -> Self {
+        let mut place = |size: u64| {
+            let start = *bytes;
+            *bytes += (size as usize).min(usize::MAX / 16).next_multiple_of(256);
+            start as u64
+        };
+        let window = problem.window([0; 4], panel);
+        let [a, b] = [(window.a, window.m), (window.b, window.n)].map(|(operand, lines)| {
+            let (batches, patch_bytes) = (own_batches(&window, &operand), (PATCH[0] * size_of::<f32>()) as u64);
+            let steps = [[1, 1], [batches[0], 1]].map(|inner| patch_bytes * Pairing::censuses(inner, lines));
+            let batch_strides = [0, 1].map(|axis| if batches[axis] == 1 { 0 } else { steps[axis] as i64 });
+            let patches = Pairing::censuses(batches, lines);
+            let factors = Matrix { address: place(patches * patch_bytes), batch_strides, row_stride: 4, col_stride: 0 };
+            (factors, place(patches * size_of::<Census>() as u64))
+        });
+        Self { factors: [a.0, b.0], censuses: [a.1, b.1], condition: place(4), fallback_bytes: 0 }
+    }
+
+    /// What a panel costs beyond its bytes.
+    pub(super) fn seconds(problem: &Problem) -> f64 {
+        let is_turned = problem.a.col_stride != 4 || problem.b.row_stride != 4;
+        let strip_bytes =
+            f64::from(problem.k) * (PATCH[0] * size_of::<f32>()) as f64 * if is_turned { 2.0 } else { 1.0 };
+        VERDICT_SECONDS + 2.0 * strip_bytes / BLOCK_BYTES_PER_SECOND
+    }
+
+    fn factors(&self, which: usize, scratch: u64) -> Matrix {
+        Matrix { address: scratch + self.factors[which].address, ..self.factors[which] }
+    }
+
+    /// A `panel` that reads the copies, as a product of pairs.
+    pub(super) fn in_pairs(&self, panel: &Problem, scratch: u64) -> Problem {
+        let scale = |which, lines: u32| Some(Scale { matrix: self.factors(which, scratch), shift: 0, last: lines - 1 });
+        let scales = [scale(0, panel.m), scale(1, panel.n), None];
+        Problem { format: Format::Pairs, may_split: false, scales, ..self.fallback(panel, scratch) }
+    }
+
+    /// The product of a `window`'s own operands, for when the verdict goes against the pairs.
+    pub fn fallback(&self, window: &Problem, scratch: u64) -> Problem {
+        Problem { condition: scratch + self.condition, ..*window }
+    }
+
+    /// The work of the pre-pass that turns a `window` into a `panel` of pairs.
+    pub fn pairings(&self, window: &Problem, panel: &Problem, scratch: u64) -> [Pairing; 2] {
+        let operands = [(window.a, panel.a, window.m), (window.b.transposed(), panel.b.transposed(), window.n)];
+        [0, 1].map(|which| {
+            let (from, to, lines) = operands[which];
+            let (factors, censuses) = (self.factors(which, scratch), scratch + self.censuses[which]);
+            Pairing { from, factors, to, censuses, batches: own_batches(window, &from), size: [lines, window.k] }
+        })
+    }
+}

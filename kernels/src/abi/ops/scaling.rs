@@ -1,0 +1,126 @@
+//! The parameters of the kernels that scale lines of a matrix by their largest entries, and narrow them.
+
+use super::Walk;
+use crate::abi::{DType, Divisor};
+
+/// Threads in a block of these kernels.
+pub const STRIP_THREADS: u32 = 256;
+/// The lines that a thread holds at once, and the elements of each.
+pub const PATCH: [usize; 2] = [4, 8];
+
+/// The axis along which a patch may be accessed in aligned vectors, if any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Vectors {
+    None,
+    Across,
+    Along,
+}
+
+/// How a matrix lies in memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Lines {
+    /// To the next line, and to the next element of a line.
+    pub stride_bytes: [i64; 2],
+    pub vectors: Vectors,
+}
+
+/// A batch of matrices, cut into a strip for each block: a few lines, or a segment of each.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Strips<const N: usize> {
+    /// The source first, and the target last.
+    pub matrices: Walk<N>,
+    pub source: Lines,
+    /// The lines of a matrix, and their length.
+    pub size: [u32; 2],
+    pub segment_length: u32,
+    /// The strips across a matrix, and along it.
+    pub counts: [Divisor; 2],
+    /// `along_bits` bits of a thread's number, from bit `along_shift` up, say where its patch lies along the lines.
+    /// The others say which lines.
+    pub along_shift: u32,
+    pub along_bits: u32,
+}
+
+impl<const N: usize> Strips<N> {
+    pub fn blocks(&self) -> u32 {
+        self.matrices.steps * self.counts[0].get() * self.counts[1].get()
+    }
+}
+
+/// What a launch of the quantising kernel does. Where blocks share a scale, it takes two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Phase {
+    Both,
+    /// It raises the maxima, which start as zeros.
+    Measure,
+    /// It reads them.
+    Convert,
+}
+
+/// Converts to an 8-bit type.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Quantize {
+    /// The source, the scales, a `u32` for each scale's maximum, and the target.
+    pub strips: Strips<4>,
+    pub target: Lines,
+    pub to: DType,
+    /// Its largest value, and the reciprocal of that.
+    pub limit: [f32; 2],
+    /// In the scales and in the maxima: to the next line, or strip if its lines share a scale, and to the next segment.
+    pub scale_strides: [[i64; 2]; 2],
+    pub lines_share: bool,
+    pub phase: Phase,
+}
+
+/// One operand of a product, on its way to the format `Pairs`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct PairedOperand {
+    /// The source, an f32 factor for each line, and the target. Lines are whole, and factors fill whole patches.
+    pub strips: Strips<3>,
+    pub pitch_bytes: u32,
+    /// Where a [`Census`] of each patch's lines goes.
+    pub censuses: u64,
+}
+
+/// Splits one f32 operand or two.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct SplitPairs {
+    pub operands: [PairedOperand; 2],
+    /// The blocks that work on the first.
+    pub first_blocks: u32,
+    /// A line is out of range if the exponent of its largest entry is further from zero than this.
+    pub reach: i32,
+    /// A scaled entry that is not zero is tiny if it is under this.
+    pub tiny: f32,
+}
+
+/// Bounds that hold for each of some lines that are not all zero.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(8))]
+pub struct Census {
+    /// At most this many entries are not large.
+    pub gaps: u32,
+    /// At most this many are tiny.
+    pub tiny: u32,
+}
+
+/// Decides whether a product of split operands is as exact as one in f32.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Judge {
+    /// Each operand's [`Census`]es, and how many it has.
+    pub censuses: [u64; 2],
+    pub counts: [u32; 2],
+    pub k: u32,
+    /// The `u32` that becomes 0 if it is, and 1 if not.
+    pub condition: u64,
+    /// Unless it is 0, the address of a `u32` count of each verdict.
+    pub tally: u64,
+}
