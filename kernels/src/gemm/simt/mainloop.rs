@@ -70,9 +70,7 @@ impl<T: Number, S: Shape> Pipeline<T, S> {
     #[inline(always)]
     fn new(p: &Params, GroupTile { item, row: top, end }: &GroupTile) -> Self {
         let (tile, [row, col]) = (S::TILE, corner::<S>());
-        let [a, b, gate] = Strip::all(p, item, tile.rows, tile.cols, tile.depth);
-        let address = p.a.at(item.batch, *top, item.first_block * tile.depth);
-        let a = Strip { address, width: tile.rows.min(end - top), ..a };
+        let [a, b, gate] = Strip::for_rows(p, item, *top..*end, [tile.rows, tile.cols, tile.depth]);
         let b_start = tile.depth * tile.pitch_bytes(tile.rows);
         let gate_start = b_start + tile.depth * tile.pitch_bytes(tile.cols);
         Self {
