@@ -236,7 +236,9 @@ impl<'a> Staging<'a> {
         };
         let end = if self.grouped && !transposed { at.end } else { outlet.lines };
         let (lines, length) = (lines.min(end.saturating_sub(line)), length.min(outlet.length.saturating_sub(start)));
-        Target { batch: at.batch, line, start, lines, length }
+        // Groups share one output.
+        let batch = if self.grouped && self.p.gemm.groups.count != 0 { [0; 2] } else { at.batch };
+        Target { batch, line, start, lines, length }
     }
 
     /// Stores the first `cols` columns of the open slot, a multiple of 16, to any 16-bit output.
