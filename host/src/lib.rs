@@ -19,9 +19,9 @@
 //! crates `ferrogemm-kernels` and `ferrogemm-emulator` are internal.
 #![warn(missing_docs)]
 
-mod attention;
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod attention;
 mod call;
 mod driver;
 mod element;

@@ -14,18 +14,23 @@ use ferrogemm_kernels::abi::hopper::{Route, Shape, Team};
 /// The share of its peak clock that a busy GPU keeps.
 const CLOCK_SHARE: f64 = 0.889;
 /// What the TMA takes to ask for a line that is aligned to 128, 32 or only 16 bytes.
-const LINE: [f64; 3] = [1.85, 3.2, 4.95];
-/// What it takes to fill a line with zeros, and what a line takes to land, whichever block asked for it.
-const ZERO_LINE: f64 = 5.43;
-const LANDING: f64 = 1.76;
+const LINE: [f64; 3] = [1.83, 3.07, 5.1];
+/// What it takes to fill a line with zeros.
+const ZERO_LINE: f64 = 5.53;
+/// What a line takes to land, whichever block asked for it: one along k, a transposed one that is alone, and one that
+/// has its neighbour in the next box.
+const LANDING: [f64; 3] = [1.65, 2.16, 1.3];
 /// From the release of a stage until it is full again, and how much longer from memory than from L2.
-const LATENCY: [f64; 2] = [1520.0, 663.0];
+const LATENCY: [f64; 2] = [1610.0, 656.0];
 /// No k-block is faster.
-const LEAST_K_BLOCK: f64 = 219.0;
-const L2_BYTES_PER_CLOCK: f64 = 4220.0;
+const LEAST_K_BLOCK: f64 = 210.0;
+const L2_BYTES_PER_CLOCK: f64 = 3870.0;
 /// L2 serves neighbouring SMs that ask for a line together with one read. So there are about this many reads at most,
 /// of an aligned line and of any other.
-const MOST_READS: [f64; 2] = [6.69, 13.2];
+const MOST_READS: [f64; 2] = [6.68, 13.1];
+/// A thin product's large operand is often a layer's weights, which come from memory whatever their size. The planner
+/// cannot know, so it reckons that at least this share of them does.
+const LEAST_MISSED_IF_THIN: f64 = 0.3;
 
 /// A maximum in which the lesser terms still count, as limits that are close all bite.
 fn blend<const N: usize>(terms: [f64; N]) -> f64 {
@@ -64,7 +69,7 @@ fn effort(shape: Shape) -> f64 {
 
 /// What the busiest block loads of one operand for each k-block.
 struct Load {
-    lines: f64,
+    landing: f64,
     boxes: f64,
     misalignment: usize,
     /// What its TMA spends on that.
@@ -87,12 +92,17 @@ impl Load {
         let misalignment = misalignment(lines, lines.transposed.then_some(side));
         let issuing =
             (f64::from(real) * LINE[misalignment] + f64::from(all - real) * ZERO_LINE) / (1.0 + one_if(shared));
+        let thin = lines.transposed && side <= lines.box_length();
+        let landing = match lines.transposed {
+            false => LANDING[0],
+            true => LANDING[if thin { 1 } else { 2 }] * (1.0 + 0.07 * one_if(shared)),
+        };
         Self {
-            lines: real.into(),
+            landing: f64::from(real) * landing,
             boxes: lines.boxes(side).into(),
             misalignment,
             issuing,
-            thin: lines.transposed && side <= lines.box_length(),
+            thin,
             short: lines.transposed && lines.length < lines.box_length(),
         }
     }
@@ -126,24 +136,27 @@ pub(super) fn seconds(problem: &Problem, limits: &Limits, choice: &Choice, setup
         Load::new(&Lines::of_b(problem, problem.b), shape.width, setup.shares[1], setup.trims[1]),
     ];
     let sharers = if setup.joins_in_cluster() { 1.0 } else { setup.cluster.into() };
-    let missed = ((bytes.iter().sum::<f64>() / limits.l2_bytes as f64 - 0.43) / (1.0 - 0.43)).clamp(0.0, 1.0);
+    let least_missed = LEAST_MISSED_IF_THIN * one_if(problem.m.min(problem.n) <= 128);
+    let missed = ((bytes.iter().sum::<f64>() / limits.l2_bytes as f64 - 0.43) / (1.0 - 0.43)).clamp(least_missed, 1.0);
     let tiles =
         tile_rows(problem, choice.tile[0]) * f64::from(problem.n.div_ceil(choice.tile[1])) * problem.outputs() as f64;
     let model = Model { problem, limits, choice, setup, loads, fill, sharers, tiles, bytes, missed };
 
     let second = CLOCK_SHARE * limits.clock_hz;
     let (main, rest) = model.busiest_sm();
-    let bound = blend([main.max(model.power()), model.l2(), model.memory_seconds() * second]);
+    // The SMs that get a second block finish loading after the others have stopped.
+    let uneven = 1.0 + 0.201 * one_if(fill > 1.0) * (2.0 / fill - 1.0);
+    let bound = blend([main.max(model.power()), model.l2() * uneven, model.memory_seconds() * second * uneven]);
     // With over half the SMs busy, some of the next kernel's blocks start late, and on whichever SMs come free.
     let late = one_if(fill > 0.5 && !barely_fits_l2(problem, limits))
-        * (0.216 + 0.172 * (bound / second * 1e6).min(6.24) * (1.2 - fill).max(0.0));
+        * (0.209 + 0.186 * (bound / second * 1e6).min(6.13) * (1.2 - fill).max(0.0));
     let cluster = match setup.cluster {
         1 => 0.0,
         _ if setup.joins_in_cluster() => 0.0854,
         2 => 0.192,
         _ => 0.28,
     };
-    let launch_microseconds = 0.582 + 0.342 * fill + late + cluster;
+    let launch_microseconds = 0.579 + 0.319 * fill + late + cluster;
     launch_microseconds * 1e-6 + (bound + rest) / second
 }
 
@@ -157,10 +170,10 @@ impl Model<'_> {
         let all_blocks = waves * k_blocks + cuts * (k_blocks / f64::from(choice.pieces)).ceil();
 
         // Where two blocks fit, some SMs get two even though others have none.
-        let crowd = fill.ceil().max(1.0 + 0.368 * one_if(setup.blocks_per_sm > 1) * fill * fill);
+        let crowd = fill.ceil().max(1.0 + 0.377 * one_if(setup.blocks_per_sm > 1) * fill * fill);
         let math = self.k_block_math() * crowd * if self.sharers > 2.0 { 1.03 } else { 1.0 };
         // SMs come in twos that share a path to L2, so lines land more slowly once over half of them are busy.
-        let landing = (a.lines + b.lines) * LANDING * (1.0 + 0.111 * ((fill - 0.5) * 7.6).clamp(0.0, 1.0));
+        let landing = (a.landing + b.landing) * (1.0 + 0.111 * ((fill - 0.5) * 7.6).clamp(0.0, 1.0));
         let producers = f64::from(setup.producers);
         let feed = ((a.issuing + b.issuing).max(landing) * crowd).max((188.0 + 46.8 * (a.boxes + b.boxes)) / producers);
         let ring = one_if(stages < all_blocks) * (LATENCY[0] + self.missed * LATENCY[1]) / (stages - 1.0);
@@ -219,7 +232,7 @@ impl Model<'_> {
         };
         // The fixed part, that for each sum, and what is left of the latter with one warp to a scheduler.
         let (fixed, each, alone) = match setup.route {
-            Route::General => (688.0, 56.9 + storing + 10.7 * bias + 54.1 * matrix, 0.584),
+            Route::General => (688.0, 60.2 + storing + 10.7 * bias + 54.1 * matrix, 0.567),
             _ => (534.0, 27.1 + 5.36 * bias + 13.3 * matrix, 0.441),
         };
         let each = each
@@ -234,8 +247,8 @@ impl Model<'_> {
         let (pieces, bytes) =
             (f64::from(self.choice.pieces), f64::from(4 * self.setup.shape.rows * self.setup.shape.width));
         match self.setup.joins_in_cluster() {
-            true => 365.0 + bytes / 24.6 + 38.8 * pieces,
-            false => 2910.0 + bytes / 19.8 + pieces * (bytes / 68.1).max(113.0),
+            true => 357.0 + bytes / 22.5 + 38.8 * pieces,
+            false => 2790.0 + bytes / 21.8 + pieces * (bytes / 78.1).max(115.0),
         }
     }
 
@@ -293,6 +306,6 @@ impl Model<'_> {
             + 0.0496 * larger.misalignment as f64
             + 0.0277 * one_if(larger.thin)
             + 0.0973 * (1.0 - self.fill).max(0.0);
-        self.missed * self.bytes.iter().sum::<f64>() * slower / (0.907 * self.limits.memory_bytes_per_second)
+        self.missed * self.bytes.iter().sum::<f64>() * slower / (0.922 * self.limits.memory_bytes_per_second)
     }
 }
