@@ -4,6 +4,7 @@
 //! beside it, and takes the usual arguments of a Rust test binary. One more, `--light`, leaves out the cases that are
 //! heavy or use the emulator, which suits `compute-sanitizer`.
 
+mod attention;
 mod gemm;
 mod harness;
 mod instructions;
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     harness::run(vec![
         // One line for each area: its name, which starts the names of its cases, and its cases.
         ("gemm", gemm::cases()),
+        ("attention", attention::cases()),
         ("runtime", runtime::cases()),
         ("instructions", instructions::cases()),
         ("occupancy", occupancy::cases()),

@@ -47,6 +47,6 @@ pub fn property<S: Strategy>(cases: u32, strategy: S, check: impl Fn(S::Value) -
 }
 
 #[track_caller]
-fn assert_refuses(result: ferrogemm::Result<()>, name: &str) {
+pub fn assert_refuses(result: ferrogemm::Result<()>, name: &str) {
     assert!(matches!(result, Err(Error::InvalidArgument { argument, .. }) if argument == name), "{result:?}");
 }

@@ -1,0 +1,189 @@
+//! Cases that have broken other libraries, and their kin, in every type and by every plan.
+
+use super::TYPES;
+use super::loaded::{check, each_plan, expect};
+use super::recipe::{Recipe, random};
+use super::reference::Reference;
+use super::tensor::Tensor;
+use crate::harness::{Case, Outcome};
+use anyhow::ensure;
+use ferrogemm::internal::abi::DType;
+use ferrogemm::{Error, Gpu, Layout};
+
+macro_rules! in_every_type {
+    ($($function:ident),* $(,)?) => {
+        vec![$(Case::new(stringify!($function), |gpu| TYPES.into_iter().try_for_each(|dtype| $function(gpu, dtype)))),*]
+    };
+}
+
+pub fn cases() -> Vec<Case> {
+    in_every_type![
+        a_row_with_no_key_is_zero,
+        causal_aligns_to_the_last_key,
+        causal_aligns_to_each_length,
+        a_window_has_both_its_ends,
+        unused_slots_do_not_leak,
+        a_bias_past_the_length_does_not_leak,
+        a_hidden_key_may_be_nan,
+        nan_stays_in_its_row,
+        odd_head_sizes,
+        empty_sizes,
+        zero_and_negative_scales,
+        huge_scores_pick_one_value,
+        scores_may_rise_or_fall_steeply,
+        the_most_negative_bias_is_a_number,
+        each_operand_off_by_one_element,
+        ragged_lengths_share_the_slots,
+        bad_lengths_are_clamped_and_reported,
+        bad_pages_are_zeros_and_reported,
+    ]
+}
+
+fn a_row_with_no_key_is_zero(gpu: &Gpu, dtype: DType) -> Outcome {
+    let allowed = |[.., query, key]: [usize; 4]| query < 4 && key < 4;
+    let mut masked = Recipe::new(dtype, 8, 8, 64).of_means();
+    let mut biased = masked.clone();
+    masked.mask = Some(Tensor::new(DType::Bool, [8, 8], |index| allowed(index).into()));
+    biased.bias = Some(Tensor::new(dtype, [8, 8], |index| if allowed(index) { 0.0 } else { f64::NEG_INFINITY }));
+    [masked, biased].iter().try_for_each(|problem| expect(gpu, problem, |[.., row, _]| if row < 4 { 1.5 } else { 0.0 }))
+}
+
+fn causal_aligns_to_the_last_key(gpu: &Gpu, dtype: DType) -> Outcome {
+    let causal = |queries, keys| Recipe { causal: true, ..Recipe::new(dtype, queries, keys, 128) };
+    expect(gpu, &causal(3, 128).of_means(), |[.., row, _]| [62.5, 63.0, 63.5][row])?;
+    let two_keys = causal(4, 2).with(|_| 0.0, random(1), |[.., key, _]| 1.0 + key as f64);
+    expect(gpu, &two_keys, |[.., row, _]| [0.0, 0.0, 1.0, 1.5][row])
+}
+
+fn causal_aligns_to_each_length(gpu: &Gpu, dtype: DType) -> Outcome {
+    let recipe = Recipe { batch: 3, causal: true, lengths: Some(vec![130, 2, 0]), ..Recipe::new(dtype, 3, 140, 64) };
+    expect(gpu, &recipe.of_means(), |[sequence, _, row, _]| [[63.5, 64.0, 64.5], [0.0, 0.0, 0.5], [0.0; 3]][sequence][row])
+}
+
+fn a_window_has_both_its_ends(gpu: &Gpu, dtype: DType) -> Outcome {
+    [[0, 0], [3, 0], [70, 5], [0, usize::MAX]].into_iter().try_for_each(|window| {
+        let recipe = Recipe { window, ..Recipe::new(dtype, 40, 128, 32) };
+        let mean = |position: usize| (position - window[0] + position.saturating_add(window[1]).min(127)) as f64 / 2.0;
+        expect(gpu, &recipe.of_means(), |[.., row, _]| mean(88 + row))
+    })
+}
+
+fn unused_slots_do_not_leak(gpu: &Gpu, dtype: DType) -> Outcome {
+    [(1, None), (1, Some(2)), (70, None)].into_iter().try_for_each(|(queries, page_size)| {
+        let recipe = Recipe { batch: 2, lengths: Some(vec![1, 3]), page_size, ..Recipe::new(dtype, queries, 3, 64) };
+        expect(gpu, &recipe.with(|_| 0.5, |_| 0.5, |_| 0.5), |_| 0.5)
+    })
+}
+
+fn a_bias_past_the_length_does_not_leak(gpu: &Gpu, dtype: DType) -> Outcome {
+    let mut problem = Recipe { lengths: Some(vec![5]), ..Recipe::new(dtype, 2, 9, 16) }.of_means();
+    problem.bias = Some(Tensor::new(dtype, [9], |[.., key]| if key < 5 { 1.0 } else { f64::NAN }));
+    expect(gpu, &problem, |_| 2.0)
+}
+
+fn a_hidden_key_may_be_nan(gpu: &Gpu, dtype: DType) -> Outcome {
+    let k = |[.., key, _]: [usize; 4]| if key == 4 { f64::NAN } else { 1.0 };
+    let mut problem = Recipe::new(dtype, 2, 5, 16).with(|_| 1.0, k, |[.., key, _]| key as f64);
+    problem.mask = Some(Tensor::new(DType::Bool, [5], |[.., key]| (key < 4).into()));
+    expect(gpu, &problem, |_| 1.5)
+}
+
+fn nan_stays_in_its_row(gpu: &Gpu, dtype: DType) -> Outcome {
+    let by_row = |[.., row, _]: [usize; 4]| if row % 3 == 1 { f64::NAN } else { 1.0 };
+    expect(gpu, &Recipe::new(dtype, 9, 200, 64).with(by_row, |_| 0.0, |_| 1.0), by_row)
+}
+
+fn odd_head_sizes(gpu: &Gpu, dtype: DType) -> Outcome {
+    [(80, 80), (224, 224), (1, 255), (192, 128), (33, 7)].into_iter().try_for_each(|(head_size, value_size)| {
+        check(gpu, &Recipe { kv_heads: 2, value_size, ..Recipe::new(dtype, 33, 33, head_size) }.random())
+    })
+}
+
+fn empty_sizes(gpu: &Gpu, dtype: DType) -> Outcome {
+    let full = || Recipe::new(dtype, 3, 5, 8);
+    let recipes = [
+        Recipe { batch: 0, ..full() },
+        Recipe { kv_heads: 0, ..full() },
+        Recipe { group: 0, ..full() },
+        Recipe { queries: 0, ..full() },
+        Recipe { keys: 0, ..full() },
+        Recipe { keys: 0, page_size: Some(4), mask: Some([true; 4]), ..full() },
+        Recipe { head_size: 0, ..full() },
+        Recipe { value_size: 0, ..full() },
+    ];
+    recipes.iter().try_for_each(|recipe| check(gpu, &recipe.random()))
+}
+
+/// Neither may multiply the −∞ of a hidden key.
+fn zero_and_negative_scales(gpu: &Gpu, dtype: DType) -> Outcome {
+    [0.0, -0.0, 1e-50, -0.25].into_iter().try_for_each(|scale| {
+        check(gpu, &Recipe { scale: Some(scale), causal: true, ..Recipe::new(dtype, 20, 18, 64) }.random())
+    })
+}
+
+/// The scaled scores are near 10¹⁰, where a rounding of the maximum alone is enough to overflow a weight.
+fn huge_scores_pick_one_value(gpu: &Gpu, dtype: DType) -> Outcome {
+    let k = |[.., key, _]: [usize; 4]| if key == 77 { 32_000.0 } else { 30_000.0 - 100.0 * key as f64 };
+    let problem = Recipe::new(dtype, 20, 300, 64).with(|[.., row, _]| 20_000.0 + 999.0 * row as f64, k, random(3));
+    expect(gpu, &problem, |[.., column]| problem.v.get([0, 0, 77, column]))
+}
+
+fn scores_may_rise_or_fall_steeply(gpu: &Gpu, dtype: DType) -> Outcome {
+    let slope = |[.., row, _]: [usize; 4]| [1.0, -1.0, 0.125, -0.03125][row % 4];
+    check(gpu, &Recipe::new(dtype, 8, 400, 64).with(slope, |[.., key, _]| key as f64 / 8.0 - 30.0, random(3)))
+}
+
+/// Models hide keys so. A row that hides them all absorbs its scores, and is the mean of every value.
+fn the_most_negative_bias_is_a_number(gpu: &Gpu, dtype: DType) -> Outcome {
+    let mut problem = Recipe::new(dtype, 2, 161, 64).of_means();
+    let bias = |[.., row, key]: [usize; 4]| if row == 1 && key >= 150 { 0.0 } else { f32::MIN.into() };
+    problem.bias = Some(Tensor::new(DType::F32, [2, 161], bias));
+    expect(gpu, &problem, |[.., row, _]| [80.0, 155.0][row])
+}
+
+fn each_operand_off_by_one_element(gpu: &Gpu, dtype: DType) -> Outcome {
+    let (aligned, moved) = (Recipe::new(dtype, 20, 70, 64).random(), |tensor: &Tensor| tensor.layout.offset(1));
+    let reference = Reference::new(&aligned);
+    (0..4).try_for_each(|which| {
+        let mut problem = aligned.clone();
+        match [&mut problem.q, &mut problem.k, &mut problem.v].get_mut(which) {
+            Some(input) => **input = Tensor::new(dtype, moved(input), |index| input.get(index)),
+            None => problem.out = Tensor::output(dtype, moved(&problem.out)),
+        }
+        each_plan(gpu, &problem, |run| reference.check(&run.out, &run.lse))
+    })
+}
+
+/// More sequences than a warp has lanes, of which a few have nearly all the keys.
+fn ragged_lengths_share_the_slots(gpu: &Gpu, dtype: DType) -> Outcome {
+    let lengths = (0..37).map(|sequence| [900, 1, 0, 129][sequence % 35 % 4] / (1 + sequence % 35 / 4 * 99)).collect();
+    let recipe = Recipe { batch: 37, group: 2, lengths: Some(lengths), ..Recipe::new(dtype, 1, 900, 8) };
+    check(gpu, &recipe.random())
+}
+
+fn bad_lengths_are_clamped_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
+    [(-1, 0), (i32::MIN, 0), (201, 200), (i32::MAX, 200)].into_iter().try_for_each(|(bad, clamped)| {
+        let mut problem = Recipe { batch: 2, lengths: Some(vec![7, clamped]), ..Recipe::new(dtype, 2, 200, 16) }.random();
+        let reference = Reference::new(&problem);
+        problem.lengths = Some(Tensor::new(DType::I32, [2], |[.., sequence]| [7, bad][sequence].into()));
+        each_plan(gpu, &problem, |run| {
+            let is_right = matches!(run.report, Some(Error::BadSize { size, most: 200, .. }) if size == bad.into());
+            ensure!(is_right, "it reported {:?}", run.report);
+            reference.check(&run.out, &run.lse)
+        })
+    })
+}
+
+fn bad_pages_are_zeros_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
+    [-1, 41, i32::MAX].into_iter().try_for_each(|bad| {
+        let mut problem = Recipe { page_size: Some(5), ..Recipe::new(dtype, 2, 200, 16) }.random();
+        let entry = |[.., entry]: [usize; 4]| if entry == 31 { bad.into() } else { 1.0 + entry as f64 };
+        problem.pages = Some(Tensor::new(DType::I32, Layout::packed([1, 40]), entry));
+        let reference = Reference::new(&problem);
+        each_plan(gpu, &problem, |run| {
+            let is_right = matches!(run.report, Some(Error::BadIndex { index, rows: 41, .. }) if index == bad.into());
+            ensure!(is_right, "it reported {:?}", run.report);
+            reference.check(&run.out, &run.lse)
+        })
+    })
+}

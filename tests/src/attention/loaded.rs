@@ -1,0 +1,112 @@
+//! Running a problem on a device, by every plan.
+
+use super::recipe::Problem;
+use super::reference::Reference;
+use super::tensor::{Index, Tensor, indices};
+use crate::harness::Outcome;
+use anyhow::{Context, ensure};
+use ferrogemm::internal::abi::DType;
+use ferrogemm::internal::run_attention;
+use ferrogemm::{Attention, Buffer, Element, Error, Float, Gpu, Layout, Result, Stream, View, bf16, f16};
+
+/// What one plan gave.
+pub struct Run {
+    pub out: Tensor,
+    pub lse: Tensor,
+    /// What the stream's next wait said.
+    pub report: Option<Error>,
+}
+
+/// An input on the device, if the problem has it.
+struct Input<T: Element>(Option<(Buffer<T>, Layout)>);
+
+impl<T: Element> Input<T> {
+    fn new(stream: &Stream, tensor: Option<&Tensor>, convert: fn(f64) -> T) -> Result<Self> {
+        tensor.map(|tensor| Ok((tensor.upload(stream, convert)?, tensor.layout))).transpose().map(Self)
+    }
+
+    /// Passes it to one of the builder's methods.
+    fn give<'a, A>(&'a self, to: A, method: impl Fn(A, View<'a, T>) -> A) -> Result<A> {
+        Ok(match &self.0 {
+            Some((buffer, layout)) => method(to, buffer.view(*layout)?),
+            None => to,
+        })
+    }
+}
+
+/// Runs each plan in turn, checks the guards, and has `judge` look at the rest.
+pub fn each_plan(gpu: &Gpu, problem: &Problem, judge: impl Fn(&Run) -> Outcome) -> Outcome {
+    match problem.recipe.dtype {
+        DType::F16 => each_plan_in::<f16>(gpu, problem, &judge),
+        DType::BF16 => each_plan_in::<bf16>(gpu, problem, &judge),
+        _ => each_plan_in::<f32>(gpu, problem, &judge),
+    }
+}
+
+fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, judge: &dyn Fn(&Run) -> Outcome) -> Outcome {
+    let (Problem { recipe, q, k, v, .. }, stream) = (problem, &gpu.stream()?);
+    let buffers = [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
+    // Gaps hold NaN, which makes a mask true and an integer a bad one.
+    let integer = |value: f64| if value.is_nan() { i32::MIN } else { value as i32 };
+    let bias_of = |is_f32: bool| problem.bias.as_ref().filter(|bias| (bias.dtype == DType::F32) == is_f32);
+    let mask = Input::new(stream, problem.mask.as_ref(), |value| value != 0.0)?;
+    let bias = Input::new(stream, bias_of(false), T::round_from)?;
+    let wide_bias = Input::new(stream, bias_of(true), f32::round_from)?;
+    let lengths = Input::new(stream, problem.lengths.as_ref(), integer)?;
+    let pages = Input::new(stream, problem.pages.as_ref(), integer)?;
+
+    let attention = Attention::new(buffers[0].view(q.layout)?, buffers[1].view(k.layout)?, buffers[2].view(v.layout)?);
+    let attention = attention.causal(recipe.causal).window(recipe.window[0], recipe.window[1]);
+    let attention = recipe.scale.map_or(attention, |scale| attention.scale(scale));
+    let attention = wide_bias.give(bias.give(mask.give(attention, Attention::mask)?, Attention::bias)?, Attention::bias)?;
+    let attention = pages.give(lengths.give(attention, Attention::key_lengths)?, Attention::pages)?;
+
+    let (mut next, mut count) = (0, 1);
+    while next < count {
+        let (mut out, mut lse) = (problem.out.upload(stream, T::round_from)?, problem.lse.upload(stream, f32::round_from)?);
+        let (outputs, mut label) = ((out.view_mut(problem.out.layout)?, lse.view_mut(problem.lse.layout)?), String::new());
+        run_attention(&attention, stream, outputs.0, Some(outputs.1), |plans| {
+            (count, label) = (plans.len(), plans[next].to_string());
+            Some(next)
+        })?;
+        let outcome = || {
+            let report = match stream.synchronize() {
+                Err(report @ (Error::BadIndex { .. } | Error::BadSize { .. })) => Some(report),
+                other => other.map(|()| None)?,
+            };
+            let run = Run { out: problem.out.downloaded(stream, &out)?, lse: problem.lse.downloaded(stream, &lse)?, report };
+            ensure!(run.out.is_guarded() && run.lse.is_guarded(), "it wrote outside its outputs");
+            judge(&run)
+        };
+        outcome().with_context(|| format!("{label} on {recipe:?}"))?;
+        next += 1;
+    }
+    Ok(())
+}
+
+/// Checks every plan against a reference.
+pub fn check_against(gpu: &Gpu, problem: &Problem, reference: &Reference) -> Outcome {
+    each_plan(gpu, problem, |run| {
+        ensure!(run.report.is_none(), "it reported {:?}", run.report);
+        reference.check(&run.out, &run.lse)
+    })
+}
+
+pub fn check(gpu: &Gpu, problem: &Problem) -> Outcome {
+    check_against(gpu, problem, &Reference::new(problem))
+}
+
+/// Requires every plan's output to equal `want`, or to be NaN where that is. f32 shows the rounding of the reciprocal
+/// that normalises a row, so it may be off in its last two bits.
+pub fn expect(gpu: &Gpu, problem: &Problem, want: impl Fn(Index) -> f64) -> Outcome {
+    let slack = if problem.recipe.dtype == DType::F32 { 2.0 * f64::from(f32::EPSILON) } else { 0.0 };
+    each_plan(gpu, problem, |run| {
+        ensure!(run.report.is_none(), "it reported {:?}", run.report);
+        for index in indices(run.out.layout.sizes()) {
+            let (got, want) = (run.out.get(index), want(index));
+            let right = (got - want).abs() <= slack * want.abs() || got.is_nan() && want.is_nan();
+            ensure!(right, "element {index:?} is {got} and should be {want}");
+        }
+        Ok(())
+    })
+}
