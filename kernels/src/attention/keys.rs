@@ -25,54 +25,20 @@ pub unsafe fn length(p: &Problem, sequence: u32) -> u32 {
     }
 }
 
-/// Where one key lies, in K and in V alike.
-#[derive(Clone, Copy)]
-pub struct Place {
-    /// The page, or without pages the sequence.
-    page: u32,
-    row: u32,
-    wanted: bool,
-}
-
-impl Place {
-    /// Looks up `key`, if it is `wanted`.
-    ///
-    /// # Safety
-    /// `p` describes live memory, and has this sequence. A wanted key is below `p.keys`.
-    #[inline(always)]
-    pub unsafe fn of(p: &Problem, sequence: u32, key: u32, wanted: bool) -> Self {
-        let (paged, (entry, row)) = (p.pages.address != 0, p.page_size.divide(key));
-        // SAFETY: the caller's promise.
-        let [page, ..] = unsafe { load_if(wanted & paged, p.pages.at([0, 0], sequence, entry), 4) };
-        Self { page: if paged { page } else { sequence }, row, wanted }
+/// The address of the row for one `key` in `matrix`, which is K or V. It is 0 if the key is not `wanted`, or if its page
+/// is out of range, which is reported. Such a row must become zeros: even with no weight, a NaN would spoil a sum.
+///
+/// # Safety
+/// `p` describes live memory, and has this head and sequence. A wanted key is below `p.keys`.
+#[inline(always)]
+pub unsafe fn locate(p: &Problem, matrix: &Matrix, [kv_head, sequence]: [u32; 2], key: u32, wanted: bool) -> u64 {
+    let (paged, (entry, row)) = (p.pages.address != 0, p.page_size.divide(key));
+    // SAFETY: the caller's promise.
+    let [listed, ..] = unsafe { load_if(wanted & paged, p.pages.at([0, 0], sequence, entry), 4) };
+    let page = if paged { listed } else { sequence };
+    if wanted & (page >= p.page_count) {
+        // SAFETY: only a page table can give such a page, and with one there is a record.
+        unsafe { report(p.fault, Fault::Index, (page as i32).into(), p.page_count.into()) };
     }
-
-    /// Whether it may be read. What may not counts as zeros, as 0·NaN would spoil a sum.
-    #[inline(always)]
-    pub fn is_present(&self, p: &Problem) -> bool {
-        self.wanted & (self.page < p.page_count)
-    }
-
-    /// The address of its first element in `matrix`, which is K or V.
-    #[inline(always)]
-    pub fn address(&self, matrix: &Matrix, kv_head: u32) -> u64 {
-        matrix.at([kv_head, self.page], self.row, 0)
-    }
-
-    /// Reports a page that is out of range, among these.
-    ///
-    /// # Safety
-    /// `p` describes live memory.
-    #[inline(always)]
-    pub unsafe fn check(p: &Problem, places: &[Self]) {
-        // One that is not wanted has the page 0.
-        let (mut worst, mut any_wanted) = (0, false);
-        for i in 0..places.len() {
-            (worst, any_wanted) = (worst.max(places[i].page), any_wanted | places[i].wanted);
-        }
-        if any_wanted & (worst >= p.page_count) {
-            // SAFETY: the caller's promise. Only a page table can give such a page, and with one there is a record.
-            unsafe { report(p.fault, Fault::Index, (worst as i32).into(), p.page_count.into()) };
-        }
-    }
+    if wanted & (page < p.page_count) { matrix.at([kv_head, page], row, 0) } else { 0 }
 }

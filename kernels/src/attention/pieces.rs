@@ -25,10 +25,10 @@ impl Slots {
     pub unsafe fn find(params: &Params, wanted: impl Fn(&Self) -> bool) -> Self {
         let (p, lane) = (&params.problem, warp::lane());
         let rounds = p.sequences.div_ceil(32);
-        let grains = |sequence: u32| match sequence < p.sequences {
+        let grains = |sequence: u32| {
             // SAFETY: the caller's promise.
-            true => p.visible(0, p.queries - 1, unsafe { keys::length(p, sequence) }).count().div_ceil(GRAIN).max(1),
-            false => 0,
+            let length = unsafe { keys::length(p, sequence.min(p.sequences - 1)) };
+            p.visible(0, p.queries - 1, length).count().div_ceil(GRAIN).max(1) * u32::from(sequence < p.sequences)
         };
         let mut own = 0;
         for round in 0..rounds {

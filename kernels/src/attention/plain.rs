@@ -4,14 +4,13 @@
 //! queries. For the scores a lane stands for one key; for the output it stands for every 32nd column.
 
 use super::element;
-use super::keys::Place;
 use super::softmax::Softmax;
 use super::work::Work;
 use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
 use crate::abi::attention::{MAX_HEAD_SIZE, Problem};
-use crate::abi::gemm::Matrix;
+use crate::gemm::operand::step;
 use crate::number::{Number, Real};
-use crate::ptx::float::keep_rolled;
+use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{dynamic_shared, load_if, load_shared, shared};
 use crate::ptx::warp;
 use cuda_std::thread;
@@ -35,16 +34,13 @@ pub unsafe fn run(params: &Params) {
         // Keys and values take turns in one buffer.
         let buffer = Floats { start: queries.at(TILE.rows, 0), ..queries };
         for row in first_row..first_row + ROWS as u32 {
-            queries.fill_row(row, p, true, work.query(p, row).at(&p.q, 0), p.q.col_stride, p.head_size);
+            queries.fill_row(row, p, work.query(p, row).at(&p.q, 0), p.q.col_stride, p.head_size);
         }
 
         let (mut softmax, mut out) = ([Softmax::EMPTY; ROWS], [[0.0; COLUMNS]; ROWS]);
-        for step in 0..work.keys.count().div_ceil(TILE.keys) {
-            let key = work.keys.start + step * TILE.keys + lane;
-            let place = Place::of(p, work.sequence, key, key < work.keys.end);
-            Place::check(p, &[place]);
-
-            buffer.fill(p, &p.k, work.kv_head, place, p.head_size);
+        for turn in 0..work.keys.count().div_ceil(TILE.keys) {
+            let key = work.keys.start + turn * TILE.keys + lane;
+            buffer.fill(p, work.locate(p, &p.k, key, true), p.k.col_stride, p.head_size);
             let mut weights = products(queries, first_row, buffer, p.head_size);
             for i in 0..ROWS {
                 let score = score(p, &work, first_row + i as u32, key, weights[i]);
@@ -55,7 +51,7 @@ pub unsafe fn run(params: &Params) {
                     out[i][j] *= shrink;
                 }
             }
-            buffer.fill(p, &p.v, work.kv_head, place, p.value_size);
+            buffer.fill(p, work.locate(p, &p.v, key, true), p.v.col_stride, p.value_size);
             add_weighted(&mut out, weights, buffer, p.value_size);
         }
 
@@ -64,7 +60,7 @@ pub unsafe fn run(params: &Params) {
             let outlet = work.finish(params, first_row + i as u32, &softmax[i], lane == 0);
             for j in 0..COLUMNS {
                 let column = 32 * j as u32 + lane;
-                let address = outlet.address.wrapping_add_signed(outlet.stride.wrapping_mul(column.into()));
+                let address = step(outlet.address, column, outlet.stride);
                 element::store(outlet.dtype, column < outlet.columns, address, out[i][j] * outlet.factor);
             }
         }
@@ -93,6 +89,8 @@ unsafe fn products(queries: Floats, first_row: u32, keys: Floats, head_size: u32
 /// The score of one `product`: −∞ if the query in `row` may not see the key.
 #[inline(always)]
 unsafe fn score(p: &Problem, work: &Work, row: u32, key: u32, product: f32) -> f32 {
+    // Hidden, or the addresses of all four rows would be kept in registers from step to step.
+    let row = hidden(row);
     let (query, visible) = (work.query(p, row), work.visible(p, row).contains(key));
     // SAFETY: the mask and the bias have an element for each visible key.
     unsafe {
@@ -134,29 +132,27 @@ impl Floats {
         self.start + 4 * (row * self.pitch + column)
     }
 
-    /// Fills a row with the `size` elements at `address`, and zeros up to a multiple of 32. A warp does it together.
+    /// Fills a row with the `size` elements at `address`, if that is not 0, and then zeros up to a multiple of 32. A warp
+    /// does it together.
     #[inline(always)]
-    unsafe fn fill_row(&self, row: u32, p: &Problem, present: bool, address: u64, stride: i64, size: u32) {
+    unsafe fn fill_row(&self, row: u32, p: &Problem, address: u64, stride: i64, size: u32) {
         for column in (0..size.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
-            let from = address.wrapping_add_signed(stride.wrapping_mul(column.into()));
-            // SAFETY: the caller has a row that is present there, and this one to itself.
+            // SAFETY: the caller has those elements, and this row to itself.
             unsafe {
-                shared::<f32>(self.at(row, column)).write(element::load(p.dtype, present & (column < size), from))
-            };
+                let value = element::load(p.dtype, (address != 0) & (column < size), step(address, column, stride));
+                shared::<f32>(self.at(row, column)).write(value);
+            }
         }
     }
 
-    /// Fills each row from the `place` in K or V that the lane of its number holds. The block does it together.
+    /// Fills each row from the `address` that the lane of its number holds. The block does it together.
     #[inline(always)]
-    unsafe fn fill(&self, p: &Problem, matrix: &Matrix, kv_head: u32, place: Place, size: u32) {
-        let own = if place.is_present(p) { place.address(matrix, kv_head) } else { 0 };
+    unsafe fn fill(&self, p: &Problem, address: u64, stride: i64, size: u32) {
         thread::sync_threads();
         for row in (0..TILE.keys / WARPS).map(|turn| turn * WARPS + warp::index()) {
             keep_rolled();
-            let half = |shift: u32| u64::from(warp::from_lane((own >> shift) as u32, row)) << shift;
-            let address = half(0) | half(32);
             // SAFETY: the barrier ended all reads of the buffer, and each row is one warp's.
-            unsafe { self.fill_row(row, p, address != 0, address, matrix.col_stride, size) };
+            unsafe { self.fill_row(row, p, warp::address_from_lane(address, row), stride, size) };
         }
         thread::sync_threads();
     }

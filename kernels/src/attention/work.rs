@@ -121,6 +121,16 @@ impl Work {
         p.visible(token, token, self.length)
     }
 
+    /// As [`keys::locate`]. Keys past this work's last are not wanted.
+    ///
+    /// # Safety
+    /// `p` describes live memory.
+    #[inline(always)]
+    pub unsafe fn locate(&self, p: &Problem, matrix: &Matrix, key: u32, wanted: bool) -> u64 {
+        // SAFETY: the caller's promise. The work's keys are within the sequence's length.
+        unsafe { keys::locate(p, matrix, [self.kv_head, self.sequence], key, wanted & (key < self.keys.end)) }
+    }
+
     /// Stores what is to be kept of one row's `softmax`, whose sum is whole, and says where its values go. Those of a
     /// piece go to the merge as they are.
     ///

@@ -35,6 +35,12 @@ pub fn from_lane(value: u32, lane: u32) -> u32 {
     result
 }
 
+/// [`from_lane`] for 64 bits.
+#[inline(always)]
+pub fn address_from_lane(address: u64, lane: u32) -> u64 {
+    u64::from(from_lane(address as u32, lane)) | u64::from(from_lane((address >> 32) as u32, lane)) << 32
+}
+
 /// `shfl.sync.bfly`: the `value` of the lane whose number differs from ours in the bits of `mask`.
 #[inline(always)]
 pub fn from_partner(value: u32, mask: u32) -> u32 {

@@ -57,7 +57,9 @@ fn causal_aligns_to_the_last_key(gpu: &Gpu, dtype: DType) -> Outcome {
 
 fn causal_aligns_to_each_length(gpu: &Gpu, dtype: DType) -> Outcome {
     let recipe = Recipe { batch: 3, causal: true, lengths: Some(vec![130, 2, 0]), ..Recipe::new(dtype, 3, 140, 64) };
-    expect(gpu, &recipe.of_means(), |[sequence, _, row, _]| [[63.5, 64.0, 64.5], [0.0, 0.0, 0.5], [0.0; 3]][sequence][row])
+    expect(gpu, &recipe.of_means(), |[sequence, _, row, _]| {
+        [[63.5, 64.0, 64.5], [0.0, 0.0, 0.5], [0.0; 3]][sequence][row]
+    })
 }
 
 fn a_window_has_both_its_ends(gpu: &Gpu, dtype: DType) -> Outcome {
@@ -163,7 +165,8 @@ fn ragged_lengths_share_the_slots(gpu: &Gpu, dtype: DType) -> Outcome {
 
 fn bad_lengths_are_clamped_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
     [(-1, 0), (i32::MIN, 0), (201, 200), (i32::MAX, 200)].into_iter().try_for_each(|(bad, clamped)| {
-        let mut problem = Recipe { batch: 2, lengths: Some(vec![7, clamped]), ..Recipe::new(dtype, 2, 200, 16) }.random();
+        let mut problem =
+            Recipe { batch: 2, lengths: Some(vec![7, clamped]), ..Recipe::new(dtype, 2, 200, 16) }.random();
         let reference = Reference::new(&problem);
         problem.lengths = Some(Tensor::new(DType::I32, [2], |[.., sequence]| [7, bad][sequence].into()));
         each_plan(gpu, &problem, |run| {

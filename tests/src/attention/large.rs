@@ -24,7 +24,8 @@ fn more_sequences_than_a_grid_has_rows(gpu: &Gpu) -> Outcome {
 fn long_prompts(gpu: &Gpu) -> Outcome {
     [(DType::BF16, 128, true), (DType::F16, 64, false), (DType::F16, 256, true)].into_iter().try_for_each(
         |(dtype, head_size, causal)| {
-            let problem = Recipe { group: 2, causal, ..Recipe::new(dtype, 200_000 / head_size, 2100, head_size) }.random();
+            let problem =
+                Recipe { group: 2, causal, ..Recipe::new(dtype, 200_000 / head_size, 2100, head_size) }.random();
             check_against(gpu, &problem, &Reference::of_every(223, &problem))
         },
     )
@@ -33,7 +34,8 @@ fn long_prompts(gpu: &Gpu) -> Outcome {
 fn long_decoding(gpu: &Gpu) -> Outcome {
     [None, Some(16)].into_iter().try_for_each(|page_size| {
         let lengths = Some(vec![17_001, 3, 2500]);
-        let problem = Recipe { batch: 3, group: 4, lengths, page_size, ..Recipe::new(DType::F16, 1, 17_008, 64) }.random();
+        let problem =
+            Recipe { batch: 3, group: 4, lengths, page_size, ..Recipe::new(DType::F16, 1, 17_008, 64) }.random();
         check_against(gpu, &problem, &Reference::new(&problem))
     })
 }

@@ -45,7 +45,8 @@ pub fn each_plan(gpu: &Gpu, problem: &Problem, judge: impl Fn(&Run) -> Outcome) 
 
 fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, judge: &dyn Fn(&Run) -> Outcome) -> Outcome {
     let (Problem { recipe, q, k, v, .. }, stream) = (problem, &gpu.stream()?);
-    let buffers = [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
+    let buffers =
+        [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
     // Gaps hold NaN, which makes a mask true and an integer a bad one.
     let integer = |value: f64| if value.is_nan() { i32::MIN } else { value as i32 };
     let bias_of = |is_f32: bool| problem.bias.as_ref().filter(|bias| (bias.dtype == DType::F32) == is_f32);
@@ -58,13 +59,16 @@ fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, judge: &dyn Fn(&Run) -> 
     let attention = Attention::new(buffers[0].view(q.layout)?, buffers[1].view(k.layout)?, buffers[2].view(v.layout)?);
     let attention = attention.causal(recipe.causal).window(recipe.window[0], recipe.window[1]);
     let attention = recipe.scale.map_or(attention, |scale| attention.scale(scale));
-    let attention = wide_bias.give(bias.give(mask.give(attention, Attention::mask)?, Attention::bias)?, Attention::bias)?;
+    let attention =
+        wide_bias.give(bias.give(mask.give(attention, Attention::mask)?, Attention::bias)?, Attention::bias)?;
     let attention = pages.give(lengths.give(attention, Attention::key_lengths)?, Attention::pages)?;
 
     let (mut next, mut count) = (0, 1);
     while next < count {
-        let (mut out, mut lse) = (problem.out.upload(stream, T::round_from)?, problem.lse.upload(stream, f32::round_from)?);
-        let (outputs, mut label) = ((out.view_mut(problem.out.layout)?, lse.view_mut(problem.lse.layout)?), String::new());
+        let (mut out, mut lse) =
+            (problem.out.upload(stream, T::round_from)?, problem.lse.upload(stream, f32::round_from)?);
+        let (outputs, mut label) =
+            ((out.view_mut(problem.out.layout)?, lse.view_mut(problem.lse.layout)?), String::new());
         run_attention(&attention, stream, outputs.0, Some(outputs.1), |plans| {
             (count, label) = (plans.len(), plans[next].to_string());
             Some(next)
@@ -74,7 +78,8 @@ fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, judge: &dyn Fn(&Run) -> 
                 Err(report @ (Error::BadIndex { .. } | Error::BadSize { .. })) => Some(report),
                 other => other.map(|()| None)?,
             };
-            let run = Run { out: problem.out.downloaded(stream, &out)?, lse: problem.lse.downloaded(stream, &lse)?, report };
+            let run =
+                Run { out: problem.out.downloaded(stream, &out)?, lse: problem.lse.downloaded(stream, &lse)?, report };
             ensure!(run.out.is_guarded() && run.lse.is_guarded(), "it wrote outside its outputs");
             judge(&run)
         };

@@ -46,7 +46,9 @@ pub struct Problem {
 
 /// Evenly from −2 to 2, and unrelated for each `seed`.
 pub fn random(seed: usize) -> impl Fn(Index) -> f64 {
-    move |[a, b, c, d]| (noise((((seed * 1009 + a) * 251 + b) * 1_000_003 + c) * 65_537 + d) % 65536) as f64 / 16384.0 - 2.0
+    move |[a, b, c, d]| {
+        (noise((((seed * 1009 + a) * 251 + b) * 1_000_003 + c) * 65_537 + d) % 65536) as f64 / 16384.0 - 2.0
+    }
 }
 
 impl Recipe {
@@ -109,7 +111,8 @@ impl Recipe {
             layout(4, &[0, 1, 2, 3].map(|axis| if full[axis] { sizes[axis] } else { 1 }), Placement::input)
         };
         let cache = |which: usize, columns: usize| {
-            let (pages, rows) = self.page_size.map_or((batch, self.keys), |size| (batch * self.room() / size + 1, size));
+            let (pages, rows) =
+                self.page_size.map_or((batch, self.keys), |size| (batch * self.room() / size + 1, size));
             Tensor::blank(dtype, layout(which, &[pages, kv_heads, rows, columns], Placement::input))
         };
         let bias = |index| if random(5)(index) < -1.8 { f64::NEG_INFINITY } else { 2.0 * random(6)(index) };
@@ -121,9 +124,13 @@ impl Recipe {
             mask: self.mask.map(|full| Tensor::new(DType::Bool, over_scores(full), |i| f64::from(random(4)(i) > -1.0))),
             bias: self.bias.map(|(full, dtype)| Tensor::new(dtype, over_scores(full), bias)),
             lengths: self.lengths.as_ref().map(|lengths| {
-                Tensor::new(DType::I32, layout(4, &[batch], Placement::output), |[.., sequence]| lengths[sequence] as f64)
+                Tensor::new(DType::I32, layout(4, &[batch], Placement::output), |[.., sequence]| {
+                    lengths[sequence] as f64
+                })
             }),
-            pages: self.page_size.map(|size| self.table(size, layout(4, &[batch, self.room() / size], Placement::output))),
+            pages: self
+                .page_size
+                .map(|size| self.table(size, layout(4, &[batch, self.room() / size], Placement::output))),
             out: Tensor::output(dtype, layout(3, &[batch, self.heads(), queries, value_size], Placement::output)),
             lse: Tensor::output(DType::F32, layout(4, &[batch, self.heads(), queries], Placement::output)),
         };

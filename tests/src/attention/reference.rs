@@ -143,7 +143,8 @@ fn refuses_nan_and_a_dropped_key(_: &Gpu) -> Outcome {
     let recipe = Recipe::new(DType::BF16, 8, 300, 32);
     let (problem, shorter) = (recipe.random(), Recipe { lengths: Some(vec![299]), ..recipe.clone() }.random());
     let reference = Reference::new(&problem);
-    let ((out, lse), (short_out, short_lse)) = (reference.rounded(&problem), Reference::new(&shorter).rounded(&shorter));
+    let ((out, lse), (short_out, short_lse)) =
+        (reference.rounded(&problem), Reference::new(&shorter).rounded(&shorter));
     reference.check(&out, &lse)?;
     assert!(reference.check(&short_out, &lse).is_err() && reference.check(&out, &short_lse).is_err());
     for wrong in [f64::NAN, f64::INFINITY] {

@@ -2,20 +2,16 @@
 //!
 //! Rows lie in the GEMM's permuted layout. Whatever is past a row's end, or past the work's last key, becomes zero.
 
+use super::layout;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::abi::gemm::Matrix;
-use crate::attention::keys::Place;
 use crate::attention::work::Work;
-use crate::gemm::mma::layout::Layout;
 use crate::gemm::operand::step;
-use crate::ptx::async_copy;
-use crate::ptx::float::{hidden, keep_rolled};
-use crate::ptx::memory::{load_if, store_shared};
+use crate::ptx::float::{hidden, hidden_stride, keep_rolled};
+use crate::ptx::memory::{Words, load_if, store_shared};
+use crate::ptx::{async_copy, warp};
 use core::marker::PhantomData;
 use cuda_std::thread;
-
-/// Rows whose pages are looked up together.
-const LOOKUPS: usize = 4;
 
 /// Q, K or V.
 #[derive(Clone, Copy)]
@@ -38,7 +34,6 @@ pub struct Ring<S> {
 impl<S: Shape> Ring<S> {
     const CHUNKS: u32 = S::TILE.width / 8;
     const ROWS_PER_PASS: u32 = S::TILE.threads() / Self::CHUNKS;
-    const PASSES: u32 = S::TILE.keys / Self::ROWS_PER_PASS;
 
     /// Starts to copy Q to `queries`, and the first items to all stages but one, which follow it.
     ///
@@ -46,16 +41,14 @@ impl<S: Shape> Ring<S> {
     /// The whole block calls it. `params` describes live memory, and shared memory is unused.
     #[inline(always)]
     pub unsafe fn start(params: &Params, work: &Work, queries: u32) -> Self {
+        // A warp's lanes locate all its rows at once.
+        const { assert!(S::TILE.rows <= S::TILE.threads() && S::TILE.keys <= S::TILE.threads()) };
         let (p, tile) = (&params.problem, S::TILE);
         let q = Source { matrix: &p.q, columns: p.head_size, aligned: params.aligned[0] };
         let first = queries + 2 * tile.rows * tile.width;
         // SAFETY: the caller's promise. Q's copies join the first item's group.
         unsafe {
-            for pass in 0..hidden(tile.rows / Self::ROWS_PER_PASS) {
-                keep_rolled();
-                let (row, chunk) = Self::own(thread::thread_idx_x(), pass);
-                Self::copy(q, Self::at(queries, row, chunk), true, work.query(p, row).at(&p.q, 0), chunk);
-            }
+            Self::copy_any(q, queries, tile.rows, |row| work.query(p, row).at(&p.q, 0));
             for item in 0..hidden(tile.stages - 1) {
                 keep_rolled();
                 let key = work.keys.start + item / 2 * tile.keys;
@@ -88,15 +81,21 @@ impl<S: Shape> Ring<S> {
         async_copy::wait(0);
     }
 
-    /// The row and the chunk of 8 columns that a thread copies in one pass.
+    /// The row and the chunk of 8 columns that this thread copies in the first pass. They are worked out afresh each
+    /// time, as the main loop has no registers to keep what follows from them.
     #[inline(always)]
-    fn own(thread: u32, pass: u32) -> (u32, u32) {
-        (thread % S::TILE.threads() / Self::CHUNKS + pass * Self::ROWS_PER_PASS, thread % Self::CHUNKS)
+    fn own() -> (u32, u32) {
+        let thread = hidden(thread::thread_idx_x()) % S::TILE.threads();
+        (thread / Self::CHUNKS, thread % Self::CHUNKS)
     }
 
+    /// Where this thread's chunk goes in one `pass`. The permutation repeats every 8 rows.
     #[inline(always)]
-    fn at(stage: u32, row: u32, chunk: u32) -> u32 {
-        stage + Layout { element_bytes: 2, width: S::TILE.keys, depth: S::TILE.width, along_k: true }.offset(row, chunk)
+    fn target(stage: u32, (row, chunk): (u32, u32), pass: u32) -> u32 {
+        let below = pass * Self::ROWS_PER_PASS;
+        stage
+            + layout(S::TILE.keys, S::TILE.width, true).offset(row + below % 8, chunk)
+            + below / 8 * 16 * S::TILE.width
     }
 
     /// Starts to copy the keys or the `values` from `key` on, as one group. Past the last key the group is empty.
@@ -107,70 +106,71 @@ impl<S: Shape> Ring<S> {
             false => Source { matrix: &p.k, columns: p.head_size, aligned: params.aligned[1] },
             true => Source { matrix: &p.v, columns: p.value_size, aligned: params.aligned[2] },
         };
-        // SAFETY: the caller has freed the stage.
+        // SAFETY: the caller has freed the stage, and the work's keys are in the sequence.
         unsafe {
             if source.aligned & (p.pages.address == 0) & (key + S::TILE.keys <= work.keys.end) {
-                Self::fetch_regular(source, work, stage, key);
+                Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence], key, 0));
             } else if key < work.keys.end {
-                Self::fetch_any(params, source, work, stage, key);
+                let locate = |row: u32| work.locate(p, source.matrix, key + row, row < S::TILE.keys);
+                Self::copy_any(source, stage, S::TILE.keys, locate);
             }
         }
         async_copy::commit();
     }
 
-    /// For a whole step of aligned rows at even distances.
+    /// Copies a whole step of aligned rows that lie at even distances from `first` on.
     #[inline(always)]
-    unsafe fn fetch_regular(source: Source, work: &Work, stage: u32, key: u32) {
-        let (row, chunk) = Self::own(thread::thread_idx_x(), 0);
-        let mut address = source.matrix.at([work.kv_head, work.sequence], key + row, 0) + u64::from(16 * chunk);
-        let pass_stride = step(0, Self::ROWS_PER_PASS, source.matrix.row_stride);
-        for pass in 0..Self::PASSES {
-            // The permutation repeats every 8 rows.
-            let (near, far) = (pass * Self::ROWS_PER_PASS % 8, pass * Self::ROWS_PER_PASS / 8 * 8);
-            let to = Self::at(stage, row + near, chunk) + far * 2 * S::TILE.width;
+    unsafe fn copy_regular(source: Source, stage: u32, first: u64) {
+        let own @ (row, chunk) = Self::own();
+        let mut address = step(first, row, source.matrix.row_stride) + u64::from(16 * chunk);
+        for pass in 0..S::TILE.keys / Self::ROWS_PER_PASS {
             // SAFETY: the caller's promise. A chunk is wholly in the row or wholly past it.
-            unsafe { async_copy::start_if(8 * chunk < source.columns, to, address) };
-            address = address.wrapping_add(pass_stride);
+            unsafe { async_copy::start_if(8 * chunk < source.columns, Self::target(stage, own, pass), address) };
+            address = step(address, Self::ROWS_PER_PASS, source.matrix.row_stride);
         }
     }
 
-    /// For pages, the last step, and any strides.
+    /// Copies `rows` rows, wherever they are. `locate` gives the address of one, or 0 for a row of zeros.
+    ///
+    /// Each lane locates one of the rows that its warp will copy, so all lookups in a page table are a single load.
     #[inline(always)]
-    unsafe fn fetch_any(params: &Params, source: Source, work: &Work, stage: u32, key: u32) {
-        let (p, thread) = (&params.problem, hidden(thread::thread_idx_x()));
-        for round in 0..hidden(Self::PASSES / LOOKUPS as u32) {
-            keep_rolled();
-            let own = |i: usize| Self::own(thread, round * LOOKUPS as u32 + i as u32);
-            // SAFETY: the work's keys are in the sequence, and the caller has freed the stage.
-            unsafe {
-                let places: [Place; LOOKUPS] = core::array::from_fn(
-                    #[inline(always)]
-                    |i| Place::of(p, work.sequence, key + own(i).0, key + own(i).0 < work.keys.end),
-                );
-                for i in 0..LOOKUPS {
-                    let ((row, chunk), address) = (own(i), places[i].address(source.matrix, work.kv_head));
-                    Self::copy(source, Self::at(stage, row, chunk), places[i].is_present(p), address, chunk);
-                }
-                Place::check(p, &places);
-            }
-        }
-    }
-
-    /// Copies one chunk of the row at `address`, if that is `present`. One that is not aligned goes through registers.
-    #[inline(always)]
-    unsafe fn copy(source: Source, to: u32, present: bool, address: u64, chunk: u32) {
-        let inside = |i: u32| present & (8 * chunk + i < source.columns);
-        // SAFETY: only elements of a row that is present are read, and the chunk at `to` is this thread's.
+    unsafe fn copy_any(source: Source, stage: u32, rows: u32, locate: impl Fn(u32) -> u64) {
+        let (own @ (row, chunk), together) = (Self::own(), 32 / Self::CHUNKS);
+        let lane = warp::lane_here();
+        let located = locate(row / together * together + lane % together + lane / together * Self::ROWS_PER_PASS);
+        let address = |pass: u32| warp::address_from_lane(located, pass * together + row % together);
+        let passes = rows / Self::ROWS_PER_PASS;
+        // SAFETY: only elements of rows that were located are read, and each chunk of the stage is one thread's.
         unsafe {
             if source.aligned {
-                return async_copy::start_if(inside(0), to, address.wrapping_add(u64::from(16 * chunk)));
+                for pass in 0..passes {
+                    let (to, from) = (Self::target(stage, own, pass), address(pass));
+                    async_copy::start_if((from != 0) & (8 * chunk < source.columns), to, from + u64::from(16 * chunk));
+                }
+                return;
             }
-            let mut words = [0; 4];
-            for i in 0..8 {
-                let [element, ..] = load_if(inside(i), step(address, 8 * chunk + i, source.matrix.col_stride), 2);
-                words[i as usize / 2] |= element << (i % 2 * 16);
+            for pass in 0..hidden(passes) {
+                keep_rolled();
+                let (from, stride) = (address(pass), hidden_stride(source.matrix.col_stride));
+                let count = if from == 0 { 0 } else { source.columns.saturating_sub(8 * chunk) };
+                store_shared(
+                    Self::target(stage, own, pass),
+                    gather_chunk(step(from, 8 * chunk, stride), stride, count),
+                );
             }
-            store_shared(to, words);
         }
     }
+}
+
+/// Loads `count` elements, or 8 at most, one at a time.
+#[inline(always)]
+unsafe fn gather_chunk(mut address: u64, stride: i64, count: u32) -> Words {
+    let mut words = [0; 4];
+    for i in 0..8 {
+        // SAFETY: the caller has that many elements there.
+        let [element, ..] = unsafe { load_if((i as u32) < count, address, 2) };
+        words[i / 2] |= element << (i % 2 * 16);
+        address = step(address, 1, stride);
+    }
+    words
 }

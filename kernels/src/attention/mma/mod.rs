@@ -14,7 +14,7 @@ use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::gemm::mma::layout::{Layout, Reader};
 use crate::number::Half;
-use crate::ptx::float::keep_rolled;
+use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{Words, dynamic_shared};
 use crate::ptx::{mma, warp};
 use load::Ring;
@@ -37,18 +37,8 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
     unsafe {
         let Some(work) = Work::begin(params, tile) else { return };
         let (warp, queries) = (warp::index(), warp::from_lane(dynamic_shared(), 0));
-        let (first_row, own_keys) =
-            (warp % tile.warps[0] * 16 * STRIPS as u32, warp / tile.warps[0] * tile.warp_keys());
-        let along_rows = |rows: u32| Layout { element_bytes: 2, width: rows, depth: tile.width, along_k: true };
-        let q = Reader::new(along_rows(tile.rows), 0, first_row, 0, true);
-        let k = Reader::new(along_rows(tile.keys), 0, own_keys, 0, false);
-        let v = Reader::new(
-            Layout { element_bytes: 2, width: tile.width, depth: tile.keys, along_k: false },
-            0,
-            0,
-            own_keys,
-            false,
-        );
+        let (warp_row, warp_column) = (warp % tile.warps[0], warp / tile.warps[0] % tile.warps[1]);
+        let first_row = warp_row * 16 * STRIPS as u32;
         // Every row of the warp sees these keys, so steps within them need no mask.
         let (seen_from, seen_to) =
             (work.visible(p, first_row + 16 * STRIPS as u32 - 1).start, work.visible(p, first_row).end);
@@ -59,6 +49,10 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
         while key < work.keys.end {
             keep_rolled();
             let keys = ring.next(params, &work, key, false);
+            // Hidden, or every address that the readers make would be kept in a register from step to step.
+            let q = Reader::new(layout(tile.rows, tile.width, true), 0, hidden(warp_row) * 16 * STRIPS as u32, 0, true);
+            let k =
+                Reader::new(layout(tile.keys, tile.width, true), 0, hidden(warp_column) * tile.warp_keys(), 0, false);
             let mut scores = [[0.0; SCORES]; STRIPS];
             for step in 0..tile.width / 16 {
                 let (left, right) = (q.read(queries, step, STRIPS as u32), k.read(keys, step, SCORES as u32 / 8));
@@ -67,7 +61,7 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
                 }
             }
 
-            let first_key = key + own_keys;
+            let first_key = key + warp_column * tile.warp_keys();
             if p.adjusts_scores() | (first_key < seen_from) | (first_key + tile.warp_keys() > seen_to) {
                 mask::<T, STRIPS, SCORES>(p, &work, first_row, first_key, &mut scores);
             }
@@ -82,6 +76,8 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
             }
 
             let values = ring.next(params, &work, key, true);
+            let v =
+                Reader::new(layout(tile.width, tile.keys, false), 0, 0, hidden(warp_column) * tile.warp_keys(), false);
             for step in 0..SCORES / 8 {
                 // The layout's permutation repeats every 64 columns.
                 for run in 0..SUMS / 32 {
@@ -104,6 +100,12 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
             }
         }
     }
+}
+
+/// The GEMM's arrangement of an operand in shared memory.
+#[inline(always)]
+fn layout(width: u32, depth: u32, along_k: bool) -> Layout {
+    Layout { element_bytes: 2, width, depth, along_k }
 }
 
 /// Adds to a strip's `sums` the product of one square with a row of them.

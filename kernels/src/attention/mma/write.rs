@@ -8,7 +8,7 @@ use crate::attention::softmax::Softmax;
 use crate::attention::work::Work;
 use crate::gemm::operand::step;
 use crate::number::{Half, Number, Real};
-use crate::ptx::float::{hidden, keep_rolled};
+use crate::ptx::float::{hidden, keep_rolled, opaque_address};
 use crate::ptx::memory::{load_shared, store_if, store_shared};
 use crate::ptx::warp;
 use cuda_std::thread;
@@ -76,9 +76,11 @@ pub unsafe fn store<T: Half, const SUMS: usize>(params: &Params, work: &Work, fi
                     store_if(exists(j, 0), start + 16 * j as u64, 4, T::pack(&[value(j, 0), value(j, 1)]));
                 }
             } else {
+                let mut address = start;
                 for i in 0..SUMS / 2 {
                     let (j, e) = (i / 2, i % 2);
-                    store_if(exists(j, e), step(start, (8 * j + e) as u32, outlet.stride), 2, T::pack(&[value(j, e)]));
+                    store_if(exists(j, e), address, 2, T::pack(&[value(j, e)]));
+                    address = opaque_address(step(address, if e == 0 { 1 } else { 7 }, outlet.stride));
                 }
             }
         }
