@@ -1,7 +1,7 @@
 //! Telling the host of a bad number that only the device can see.
 
 use crate::abi::Fault;
-use crate::ptx::memory::global;
+use crate::ptx::memory::store_whole_if;
 
 /// Leaves a bad `value` where the host looks after its next wait. Of several, any one may stay.
 ///
@@ -9,11 +9,20 @@ use crate::ptx::memory::global;
 /// `record` is the address of the stream's three words for this.
 #[inline(always)]
 pub unsafe fn report(record: u64, fault: Fault, value: i64, bound: u64) {
-    let record = global::<u64>(record);
-    // SAFETY: the caller's promise. Aligned volatile words are written whole.
+    // SAFETY: the caller's promise.
+    unsafe { report_if(true, record, fault, value, bound) }
+}
+
+/// [`report`], if the value `is_bad`. With no branch, ptxas still knows afterwards that a warp's lanes are together.
+///
+/// # Safety
+/// As for that, if it is bad.
+#[inline(always)]
+pub unsafe fn report_if(is_bad: bool, record: u64, fault: Fault, value: i64, bound: u64) {
+    // SAFETY: the caller's promise.
     unsafe {
-        record.add(1).write_volatile(value as u64);
-        record.add(2).write_volatile(bound);
-        record.write_volatile(fault as u64);
+        store_whole_if(is_bad, record + 8, value as u64);
+        store_whole_if(is_bad, record + 16, bound);
+        store_whole_if(is_bad, record, fault as u64);
     }
 }

@@ -14,11 +14,9 @@ pub unsafe fn load(dtype: DType, present: bool, address: u64) -> f32 {
     let (narrow, wide) = unsafe {
         (load_if(present & (dtype != DType::F32), address, 2), load_if(present & (dtype == DType::F32), address, 4))
     };
-    match dtype {
-        DType::F16 => F16::<false>::unpack(narrow, 0).widen(),
-        DType::BF16 => Bf16::<false>::unpack(narrow, 0).widen(),
-        _ => f32::unpack(wide, 0),
-    }
+    // With no branch, many loads can be in flight together. A bf16 is the upper half of an f32.
+    let as_f16 = F16::<false>::unpack(narrow, 0).widen().to_bits();
+    f32::from_bits(if dtype == DType::F16 { as_f16 } else { wide[0] | narrow[0] << 16 })
 }
 
 /// Rounds `value` and stores it, if the element is `present`.

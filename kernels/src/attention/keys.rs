@@ -3,7 +3,7 @@
 use crate::abi::Fault;
 use crate::abi::attention::Problem;
 use crate::abi::gemm::Matrix;
-use crate::fault::report;
+use crate::fault::report_if;
 use crate::ptx::memory::load_if;
 
 /// How many keys a sequence has. A length out of range is reported, and moved to the nearest that is in range.
@@ -18,9 +18,7 @@ pub unsafe fn length(p: &Problem, sequence: u32) -> u32 {
     // SAFETY: the caller's promise.
     unsafe {
         let [length, ..] = load_if(true, p.lengths.at([0, 0], sequence, 0), 4);
-        if length > p.keys {
-            report(p.fault, Fault::Size, (length as i32).into(), p.keys.into());
-        }
+        report_if(length > p.keys, p.fault, Fault::Size, (length as i32).into(), p.keys.into());
         (length as i32).clamp(0, p.keys as i32) as u32
     }
 }
@@ -36,9 +34,8 @@ pub unsafe fn locate(p: &Problem, matrix: &Matrix, [kv_head, sequence]: [u32; 2]
     // SAFETY: the caller's promise.
     let [listed, ..] = unsafe { load_if(wanted & paged, p.pages.at([0, 0], sequence, entry), 4) };
     let page = if paged { listed } else { sequence };
-    if wanted & (page >= p.page_count) {
-        // SAFETY: only a page table can give such a page, and with one there is a record.
-        unsafe { report(p.fault, Fault::Index, (page as i32).into(), p.page_count.into()) };
-    }
-    if wanted & (page < p.page_count) { matrix.at([kv_head, page], row, 0) } else { 0 }
+    let (is_bad, address) = (wanted & (page >= p.page_count), matrix.at([kv_head, page], row, 0));
+    // SAFETY: only a page table can give a bad page, and with one there is a record.
+    unsafe { report_if(is_bad, p.fault, Fault::Index, (page as i32).into(), p.page_count.into()) };
+    if wanted & !is_bad { address } else { 0 }
 }

@@ -6,11 +6,12 @@
 use super::element;
 use super::softmax::Softmax;
 use super::work::Work;
+use crate::abi::DType;
 use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
 use crate::abi::attention::{MAX_HEAD_SIZE, Problem};
 use crate::gemm::operand::step;
 use crate::number::{Number, Real};
-use crate::ptx::float::{hidden, keep_rolled};
+use crate::ptx::float::keep_rolled;
 use crate::ptx::memory::{dynamic_shared, load_if, load_shared, shared};
 use crate::ptx::warp;
 use cuda_std::thread;
@@ -33,14 +34,12 @@ pub unsafe fn run(params: &Params) {
         let queries = Floats { start: dynamic_shared(), pitch: plain_pitch(p.head_size, p.value_size) };
         // Keys and values take turns in one buffer.
         let buffer = Floats { start: queries.at(TILE.rows, 0), ..queries };
-        for row in first_row..first_row + ROWS as u32 {
-            queries.fill_row(row, p, work.query(p, row).at(&p.q, 0), p.q.col_stride, p.head_size);
-        }
+        queries.fill(TILE.rows, p.dtype, work.query(p, lane).at(&p.q, 0), p.q.col_stride, p.head_size);
 
         let (mut softmax, mut out) = ([Softmax::EMPTY; ROWS], [[0.0; COLUMNS]; ROWS]);
         for turn in 0..work.keys.count().div_ceil(TILE.keys) {
             let key = work.keys.start + turn * TILE.keys + lane;
-            buffer.fill(p, work.locate(p, &p.k, key, true), p.k.col_stride, p.head_size);
+            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.k, key, true), p.k.col_stride, p.head_size);
             let mut weights = products(queries, first_row, buffer, p.head_size);
             for i in 0..ROWS {
                 let score = score(p, &work, first_row + i as u32, key, weights[i]);
@@ -51,7 +50,7 @@ pub unsafe fn run(params: &Params) {
                     out[i][j] *= shrink;
                 }
             }
-            buffer.fill(p, work.locate(p, &p.v, key, true), p.v.col_stride, p.value_size);
+            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.v, key, true), p.v.col_stride, p.value_size);
             add_weighted(&mut out, weights, buffer, p.value_size);
         }
 
@@ -89,8 +88,6 @@ unsafe fn products(queries: Floats, first_row: u32, keys: Floats, head_size: u32
 /// The score of one `product`: −∞ if the query in `row` may not see the key.
 #[inline(always)]
 unsafe fn score(p: &Problem, work: &Work, row: u32, key: u32, product: f32) -> f32 {
-    // Hidden, or the addresses of all four rows would be kept in registers from step to step.
-    let row = hidden(row);
     let (query, visible) = (work.query(p, row), work.visible(p, row).contains(key));
     // SAFETY: the mask and the bias have an element for each visible key.
     unsafe {
@@ -132,27 +129,21 @@ impl Floats {
         self.start + 4 * (row * self.pitch + column)
     }
 
-    /// Fills a row with the `size` elements at `address`, if that is not 0, and then zeros up to a multiple of 32. A warp
-    /// does it together.
+    /// Fills `rows` rows, each with the `size` elements at the `address` that the lane of its number holds, and then
+    /// zeros up to a multiple of 32. The address 0 gives only zeros. The whole block calls it.
     #[inline(always)]
-    unsafe fn fill_row(&self, row: u32, p: &Problem, address: u64, stride: i64, size: u32) {
-        for column in (0..size.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
-            // SAFETY: the caller has those elements, and this row to itself.
-            unsafe {
-                let value = element::load(p.dtype, (address != 0) & (column < size), step(address, column, stride));
-                shared::<f32>(self.at(row, column)).write(value);
-            }
-        }
-    }
-
-    /// Fills each row from the `address` that the lane of its number holds. The block does it together.
-    #[inline(always)]
-    unsafe fn fill(&self, p: &Problem, address: u64, stride: i64, size: u32) {
+    unsafe fn fill(&self, rows: u32, dtype: DType, address: u64, stride: i64, size: u32) {
         thread::sync_threads();
-        for row in (0..TILE.keys / WARPS).map(|turn| turn * WARPS + warp::index()) {
+        for column in (0..size.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
             keep_rolled();
-            // SAFETY: the barrier ended all reads of the buffer, and each row is one warp's.
-            unsafe { self.fill_row(row, p, warp::address_from_lane(address, row), stride, size) };
+            for row in (0..rows / WARPS).map(|turn| turn * WARPS + thread::thread_idx_x() / 32) {
+                let start = warp::address_from_lane(address, row);
+                // SAFETY: the caller has those elements. The barrier ended all reads, and this place is this thread's.
+                unsafe {
+                    let value = element::load(dtype, (start != 0) & (column < size), step(start, column, stride));
+                    shared::<f32>(self.at(row, column)).write(value);
+                }
+            }
         }
         thread::sync_threads();
     }

@@ -101,6 +101,16 @@ pub unsafe fn store_if(on: bool, address: u64, bytes: usize, [a, b, c, d]: Words
     }
 }
 
+/// `st.relaxed`: stores a word that other threads may be storing too, if `on`. One of their values stays, whole.
+///
+/// # Safety
+/// If `on`, the address is that of a `u64` which all threads access so.
+#[inline(always)]
+pub unsafe fn store_whole_if(on: bool, address: u64, value: u64) {
+    // SAFETY: the caller's promise.
+    unsafe { guarded!(on, "st.relaxed.gpu.global.b64 [{}], {}", in(reg64) address, in(reg64) value) }
+}
+
 /// Loads 16 bytes from L2, past this SM's L1, which does not see other SMs' writes.
 ///
 /// # Safety

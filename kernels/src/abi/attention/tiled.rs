@@ -116,11 +116,11 @@ macro_rules! variants {
     };
     (@plain) => {{
         let kernel = entry! {
-            name: "attention_plain", arch: 75, threads: PLAIN_TILE.threads(), min_blocks: 4,
+            name: "attention_plain", arch: 75, threads: PLAIN_TILE.threads(), min_blocks: 3,
             shared_bytes: plain_shared_bytes(MAX_HEAD_SIZE, MAX_HEAD_SIZE), tuned: true, waits: true,
             |p: &Params| crate::attention::plain::run(p)
         };
-        Variant { kernel, dtype: None, tile: PLAIN_TILE, resident: 4 }
+        Variant { kernel, dtype: None, tile: PLAIN_TILE, resident: 3 }
     }};
     (@mma $type_name:literal, $type:ident, $dtype:ident, $name:literal, ($rows:literal, $keys:literal, $width:literal),
         $warps:tt, $stages:literal, $resident:literal) => {{

@@ -6,9 +6,9 @@ use super::layout;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::abi::gemm::Matrix;
 use crate::attention::work::Work;
-use crate::gemm::operand::step;
+use crate::gemm::operand::{gather, step};
 use crate::ptx::float::{hidden, hidden_stride, keep_rolled};
-use crate::ptx::memory::{Words, load_if, store_shared};
+use crate::ptx::memory::store_shared;
 use crate::ptx::{async_copy, warp};
 use core::marker::PhantomData;
 use cuda_std::thread;
@@ -153,24 +153,8 @@ impl<S: Shape> Ring<S> {
                 keep_rolled();
                 let (from, stride) = (address(pass), hidden_stride(source.matrix.col_stride));
                 let count = if from == 0 { 0 } else { source.columns.saturating_sub(8 * chunk) };
-                store_shared(
-                    Self::target(stage, own, pass),
-                    gather_chunk(step(from, 8 * chunk, stride), stride, count),
-                );
+                store_shared(Self::target(stage, own, pass), gather(step(from, 8 * chunk, stride), stride, count, 2));
             }
         }
     }
-}
-
-/// Loads `count` elements, or 8 at most, one at a time.
-#[inline(always)]
-unsafe fn gather_chunk(mut address: u64, stride: i64, count: u32) -> Words {
-    let mut words = [0; 4];
-    for i in 0..8 {
-        // SAFETY: the caller has that many elements there.
-        let [element, ..] = unsafe { load_if((i as u32) < count, address, 2) };
-        words[i / 2] |= element << (i % 2 * 16);
-        address = step(address, 1, stride);
-    }
-    words
 }

@@ -68,7 +68,10 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
             let mut weights = [[[0; 4]; 4]; STRIPS];
             for i in 0..STRIPS {
                 let factors = fragments::raise(&mut strips[i].softmax, &scores[i], &p.scale);
-                fragments::shrink(&mut strips[i].values, factors);
+                // The more keys have gone by, the seldomer a step raises a maximum.
+                if warp::ballot(factors[0].min(factors[1]) < 1.0) != 0 {
+                    fragments::shrink(&mut strips[i].values, factors);
+                }
                 fragments::weigh(&mut strips[i].softmax, &mut scores[i], &p.scale);
                 for step in 0..SCORES / 8 {
                     weights[i][step] = fragments::operand::<T>(&scores[i], step);
