@@ -2,7 +2,7 @@
 //!
 //! It takes the device that `FERROGEMM_DEVICE` names, or else GPU 0, or else the emulator. The binary needs no file
 //! beside it, and takes the usual arguments of a Rust test binary. One more, `--light`, leaves out the cases that are
-//! heavy or use the emulator, which suits `compute-sanitizer`.
+//! heavy or use the emulator, which suits `compute-sanitizer`. A filter may list several, with commas between.
 
 mod attention;
 mod gemm;

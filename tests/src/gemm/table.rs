@@ -64,7 +64,8 @@ fn hopper_row(hopper::Variant { kernel, shape }: &'static hopper::Variant) -> Ro
 
 fn mma_row(mma::Variant { kernel, tile, .. }: &'static mma::Variant) -> Row {
     let mode = Mode::of(tile.format);
-    Row::new(kernel, mode, [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores)
+    let row = Row::new(kernel, mode, [tile.rows, tile.cols, tile.depth], tile.stages, tile.gated, Kind::TensorCores);
+    Row { groups: if mode == SPLIT { Groups::Never } else { Groups::Also }, ..row }
 }
 
 fn simt_row(simt::Variant { kernel, dtype, tile, .. }: &'static simt::Variant) -> Row {

@@ -2,6 +2,7 @@
 
 use super::inputs::Path;
 use super::loaded::load;
+use super::mode::SPLIT;
 use super::placement::Placement;
 use super::recipe::{Recipe, Scaling};
 use super::table::{Groups, Kind, Row, rows};
@@ -53,6 +54,8 @@ fn attempt(
     let mut loaded = load(gpu, &problem)?;
     let candidates = choose(own(row, loaded.candidates()?));
     candidates.iter().try_for_each(|candidate| loaded.check(&Some(candidate.clone())).map(drop))?;
+    let fell_back = row.mode == SPLIT && internal::take_verdicts(&loaded.stream)?.fell_back > 0;
+    ensure!(!fell_back, "another kernel took its place for {problem}");
     Ok(!candidates.is_empty())
 }
 

@@ -91,7 +91,7 @@ impl Bench {
 /// Runs the cases of each area, and then checks that no kernel was left out.
 pub fn run(areas: Vec<(&str, Vec<Case>)>) -> ExitCode {
     let (light, arguments): (Vec<_>, Vec<_>) = std::env::args_os().partition(|argument| argument == "--light");
-    let (light, arguments) = (!light.is_empty(), Arguments::from_iter(arguments));
+    let (light, mut arguments) = (!light.is_empty(), Arguments::from_iter(arguments));
     let (device, banner) = match choose_device() {
         Ok(chosen) => chosen,
         Err(error) => {
@@ -106,12 +106,17 @@ pub fn run(areas: Vec<(&str, Vec<Case>)>) -> ExitCode {
     let bench = Arc::new(Bench { device, turn: RwLock::new(()), lost_in: OnceLock::new() });
 
     let mut cases = within(areas);
+    let filters = arguments.filter.take_if(|filter| filter.contains(','));
+    if let Some(filters) = &filters {
+        cases.retain(|case| filters.split(',').any(|filter| case.name.contains(filter)));
+    }
     // Long cases go first, so that the threads end together, and those that stop the others go last.
     cases.sort_by_key(|case| (case.alone, !case.heavy));
     let mut trials: Vec<_> = cases.into_iter().map(|case| trial(&bench, case, light)).collect();
 
     let count = trials.iter().filter(|trial| !arguments.is_ignored(trial) && !arguments.is_filtered_out(trial)).count();
-    let partial = light || arguments.ignored || trials.iter().any(|trial| arguments.is_filtered_out(trial));
+    let partial =
+        light || filters.is_some() || arguments.ignored || trials.iter().any(|trial| arguments.is_filtered_out(trial));
     let coverage = Trial::test("every_kernel_was_run", move || {
         progress::wait_for(count);
         Ok(bench.every_kernel_was_run()?)
