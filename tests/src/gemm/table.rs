@@ -53,10 +53,10 @@ fn hopper_row(hopper::Variant { kernel, shape }: &'static hopper::Variant) -> Ro
     let stages = hopper::SHARED_BYTES / ((shape.rows + shape.width) * hopper::LINE_BYTES);
     let kind = Kind::Persistent { takes_turns: shape.team == hopper::Team::PingPong };
     let mode = Some(Mode::of(shape.format)).filter(|mode| !mode.is_fp8() || shape.promotion.is_some()).unwrap_or(FAST);
-    let groups = match (shape.grouped, shape.is_16_bit()) {
-        (false, _) => Groups::Never,
-        (true, false) => Groups::Also,
-        (true, true) => Groups::Only,
+    let groups = match shape.groups {
+        hopper::Groups::Never => Groups::Never,
+        hopper::Groups::Also => Groups::Also,
+        hopper::Groups::Only => Groups::Only,
     };
     let row = Row::new(kernel, mode, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind);
     Row { groups, block_scales: shape.takes_block_scales(), ..row }

@@ -3,7 +3,7 @@
 mod shape;
 mod table;
 
-pub use shape::{Promotion, Shape, Team};
+pub use shape::{Groups, Promotion, Shape, Team};
 pub use table::{VARIANTS, Variant};
 
 use super::{Divisor, Policy, TensorMap, gemm};

@@ -14,6 +14,14 @@ pub enum Team {
     PingPong,
 }
 
+/// Whether a kernel takes grouped products. The largest tiles have no registers to serve both kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Groups {
+    Never,
+    Also,
+    Only,
+}
+
 /// How a kernel moves each k-block's sums to totals outside the tensor cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Promotion {
@@ -33,8 +41,7 @@ pub struct Shape {
     /// The columns of the product. In a gated kernel the second half belongs to the gate.
     pub width: u32,
     pub gated: bool,
-    /// Whether it can take groups.
-    pub grouped: bool,
+    pub groups: Groups,
     pub promotion: Option<Promotion>,
 }
 
@@ -45,6 +52,14 @@ impl Shape {
 
     pub const fn is_8_bit(&self) -> bool {
         self.format.bytes() == 1
+    }
+
+    pub const fn takes_groups(&self) -> bool {
+        !matches!(self.groups, Groups::Never)
+    }
+
+    pub const fn needs_groups(&self) -> bool {
+        matches!(self.groups, Groups::Only)
     }
 
     /// The k of one stage.
@@ -112,7 +127,7 @@ impl Shape {
             (1, 33..=64) => Some([56, 200]),
             (1, _) | (_, ..=32) => None,
             _ if self.gated => Some([56, 224]),
-            (_, 105..=128 | 161..) if !self.grouped => Some([24, 240]),
+            (_, 105..=128 | 161..) if !self.takes_groups() => Some([24, 240]),
             _ => Some([40, 232]),
         }
     }
@@ -155,7 +170,7 @@ impl Shape {
     pub const fn held_parts(&self) -> u32 {
         match self.all_sums() {
             129.. => 0,
-            65.. if self.grouped => 2,
+            65.. if self.takes_groups() => 2,
             _ => 4,
         }
     }
@@ -172,6 +187,6 @@ impl Shape {
 
     /// Whether a tile's pieces can meet in shared memory. A larger tile would leave the ring no room.
     pub const fn can_join_in_cluster(&self) -> bool {
-        !matches!(self.team, Team::PingPong) && self.sums() <= 64
+        !matches!(self.team, Team::PingPong) && self.sums() <= 64 && !self.needs_groups()
     }
 }

@@ -1,6 +1,6 @@
 //! The Hopper kernels' section of the table.
 
-use super::{Promotion, SHARED_BYTES, Shape, Team};
+use super::{Groups, Promotion, SHARED_BYTES, Shape, Team};
 use crate::abi::gemm::Format;
 use crate::abi::{Kernel, entry};
 
@@ -74,10 +74,18 @@ macro_rules! variants {
     };
 }
 
-const PLAIN: Shape =
-    Shape { format: Format::F16, team: Team::Single, rows: 0, width: 0, gated: false, grouped: false, promotion: None };
+const PLAIN: Shape = Shape {
+    format: Format::F16,
+    team: Team::Single,
+    rows: 0,
+    width: 0,
+    gated: false,
+    groups: Groups::Never,
+    promotion: None,
+};
 const GATED: Shape = Shape { gated: true, ..PLAIN };
-const GROUPED: Shape = Shape { grouped: true, ..PLAIN };
+const GROUPED: Shape = Shape { groups: Groups::Only, ..PLAIN };
+const EITHER: Shape = Shape { groups: Groups::Also, ..PLAIN };
 
 const fn promoting(base: Shape, width: u32, sets: u32, a_in_registers: bool) -> Shape {
     Shape { promotion: Some(Promotion { width, sets, a_in_registers }), ..base }
@@ -97,23 +105,23 @@ pub static VARIANTS: &[Variant] = variants! {
         Together "_grouped", 128 x [256], GROUPED;
     }
     Fp8 "fp8" {
-        Together "_fast", 128 x [128, 256], GROUPED;
-        PingPong "_fast_pingpong", 128 x [128], GROUPED;
-        Single "", 64 x [16], promoting(GROUPED, 16, 1, false);
-        Single "", 64 x [64], promoting(GROUPED, 64, 1, false);
-        Single "", 64 x [128], promoting(GROUPED, 64, 2, true);
-        Together "", 128 x [128], promoting(GROUPED, 128, 1, false);
-        Together "_b", 128 x [128], promoting(GROUPED, 64, 2, true);
-        Together "", 128 x [192], promoting(GROUPED, 192, 1, false);
-        Together "", 128 x [256], promoting(GROUPED, 128, 1, false);
-        Together "_a", 128 x [256], promoting(GROUPED, 128, 1, true);
-        Together "_b", 128 x [256], promoting(GROUPED, 64, 2, true);
+        Together "_fast", 128 x [256], PLAIN;
+        Together "_fast_grouped", 128 x [256], GROUPED;
+        PingPong "_fast_pingpong", 128 x [128], EITHER;
+        Single "", 64 x [16], promoting(EITHER, 16, 1, false);
+        Single "", 64 x [64], promoting(EITHER, 64, 1, false);
+        Single "", 64 x [128], promoting(EITHER, 128, 1, false);
+        Together "", 128 x [128], promoting(EITHER, 128, 1, false);
+        Together "_s", 128 x [256], promoting(PLAIN, 128, 1, false);
+        Together "_a", 128 x [256], promoting(PLAIN, 128, 1, true);
+        Together "_b", 128 x [256], promoting(PLAIN, 64, 2, true);
+        Together "_grouped", 128 x [256], promoting(GROUPED, 128, 1, false);
     }
     Int8 "int8" {
-        Single "", 64 x [16, 64], GROUPED;
-        Together "", 128 x [128], GROUPED;
+        Single "", 64 x [16, 64], EITHER;
+        Together "", 128 x [128], EITHER;
         Together "", 128 x [256], PLAIN;
-        PingPong "_pingpong", 128 x [128], GROUPED;
+        PingPong "_pingpong", 128 x [128], EITHER;
     }
     Tf32 "tf32" {
         Single "", 64 x [64], PLAIN;

@@ -37,7 +37,7 @@ where
         let items = walk::items::<T>(p);
         let (mut next, mut theirs) = (first, pingpong && group == 1);
         while next < items {
-            let (index, blocks) = (next, schedule.item(next).blocks);
+            let (index, blocks) = (next, schedule.item(if T::SHAPE.needs_groups() { 0 } else { next }).blocks);
             (next, theirs) = (next + step, pingpong && !theirs);
             if pingpong && !theirs {
                 ring.skip(blocks, &p.shared.stages);
@@ -65,7 +65,7 @@ where
                     let hands_over = hands_over.filter(|_| paused);
                     let (ring, sums, stretch) = (&mut ring, &mut sums, stretch.clone());
                     let work = Work { ring, sums, first_block, quarter, stretch, hands_over };
-                    let idle = T::SHAPE.grouped
+                    let idle = T::SHAPE.takes_groups()
                         && together
                         && paused
                         && warp::from_lane(u32::from(rows.row - quarter * 16 >= rows.end), 0) != 0;
@@ -90,7 +90,7 @@ where
             }
 
             let item = schedule.item(float::hidden(index));
-            let is_whole = pingpong || (T::SHAPE.grouped && T::SHAPE.is_16_bit());
+            let is_whole = pingpong || T::SHAPE.needs_groups();
             if is_whole || join::pieces::<T>(p, &item, tile_warp, sums.as_flattened_mut()) {
                 output::store::<T, BLOCKS, SUMS>(p, &rows, &mut sums, &mut held, &mut staging);
             }

@@ -30,7 +30,7 @@ impl Rows {
     /// The end, which most kernels need no register for.
     #[inline(always)]
     pub fn end<T: Tile>(&self, p: &Params) -> u32 {
-        if T::SHAPE.grouped { self.end } else { p.gemm.m }
+        if T::SHAPE.takes_groups() { self.end } else { p.gemm.m }
     }
 }
 

@@ -100,4 +100,10 @@ pub unsafe fn run<T: Tile, O: Operands, const BY_COLUMN: bool, const BLOCKS: usi
             warpgroup::pass_turn(barrier);
         }
     }
+    // Outside the loop ptxas keeps some totals in the scratch registers, and would move them there on every k-block. A
+    // product with a 1 that it cannot see has it do so here alone.
+    if T::SHAPE.is_8_bit() && T::SHAPE.sums() > 64 {
+        let one = f32::from_bits(p.producers.min(1) * 1f32.to_bits());
+        sums.as_flattened_mut().iter_mut().for_each(|total| *total *= one);
+    }
 }

@@ -7,7 +7,7 @@
 
 use super::output::Rows;
 use super::{Tile, swizzled};
-use crate::abi::hopper::{LINE_BYTES, Params, SLOT_BYTES};
+use crate::abi::hopper::{Groups, LINE_BYTES, Params, SLOT_BYTES};
 use crate::number::Half;
 use crate::ptx::memory::{self, Words, store_if};
 use crate::ptx::{float, mma, tma, warp, warpgroup};
@@ -19,8 +19,8 @@ pub struct Staging<'a> {
     first: u32,
     slots: u32,
     used: u32,
-    /// Whether the rows below a tile's last may be another group's.
-    grouped: bool,
+    /// With groups, the rows below a tile's last may be another group's, and lines are always rows.
+    groups: Groups,
 }
 
 /// Where a warp's lines belong in the output, and how much of them is to be stored.
@@ -37,12 +37,17 @@ impl<'a> Staging<'a> {
     pub fn new<T: Tile>(p: &'a Params, warp: u32) -> Self {
         let slots = T::SHAPE.slots();
         let first = memory::dynamic_shared() + p.shared.staging + warp / 4 * slots * SLOT_BYTES;
-        Self { p, warp, first, slots, used: 0, grouped: T::SHAPE.grouped }
+        Self { p, warp, first, slots, used: 0, groups: T::SHAPE.groups }
     }
 
     #[inline(always)]
     fn is_transposed(&self) -> bool {
-        self.p.outlet.transposed != 0
+        self.groups != Groups::Only && self.p.outlet.transposed != 0
+    }
+
+    #[inline(always)]
+    fn may_have_groups(&self) -> bool {
+        self.groups != Groups::Never
     }
 
     /// One of this warpgroup's slots.
@@ -164,7 +169,7 @@ impl<'a> Staging<'a> {
             tma::fence_writes();
             self.sync(transposed);
             let target = |part: usize| self.target::<BYTES>(transposed, &at(part), LINE_BYTES / BYTES);
-            if self.grouped && !transposed && target(parts - 1).lines < 16 {
+            if self.may_have_groups() && !transposed && target(parts - 1).lines < 16 {
                 (0..parts).for_each(|part| self.send_some::<BYTES>(part as u32, &target(part)));
             } else if warp::elect() {
                 for part in 0..parts {
@@ -234,10 +239,14 @@ impl<'a> Staging<'a> {
             true => (at.col + skipped, at.row - skipped, cols.saturating_sub(skipped), 64),
             false => (at.row, at.col, 16, cols),
         };
-        let end = if self.grouped && !transposed { at.end } else { outlet.lines };
+        let end = if self.may_have_groups() && !transposed { at.end } else { outlet.lines };
         let (lines, length) = (lines.min(end.saturating_sub(line)), length.min(outlet.length.saturating_sub(start)));
         // Groups share one output.
-        let batch = if self.grouped && self.p.gemm.groups.count != 0 { [0; 2] } else { at.batch };
+        let batch = match self.groups {
+            Groups::Also if self.p.gemm.groups.count != 0 => [0; 2],
+            Groups::Only => [0; 2],
+            _ => at.batch,
+        };
         Target { batch, line, start, lines, length }
     }
 
@@ -254,7 +263,7 @@ impl<'a> Staging<'a> {
             self.sync(self.is_transposed());
             match self.p.outlet.run {
                 // The TMA stores whole lines, up to the output's edge.
-                16 if (cols == 64 && (!self.grouped || to.lines == 16)) || self.is_transposed() => {
+                16 if (cols == 64 && (!self.may_have_groups() || to.lines == 16)) || self.is_transposed() => {
                     if to.lines > 0 && warp::elect() {
                         self.store_by_tma(self.used, &to);
                     }

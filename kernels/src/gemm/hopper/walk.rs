@@ -30,7 +30,7 @@ pub fn is_second(feed: &Feed) -> u32 {
 
 #[inline(always)]
 pub fn has_groups<T: Tile>(p: &Params) -> bool {
-    T::SHAPE.grouped && (T::SHAPE.is_16_bit() || p.gemm.groups.count != 0)
+    T::SHAPE.needs_groups() || (T::SHAPE.takes_groups() && p.gemm.groups.count != 0)
 }
 
 /// Whether it takes a look at global memory to know what work there is.
@@ -66,7 +66,7 @@ pub unsafe fn items<T: Tile>(p: &Params) -> u32 {
     let count =
         || unsafe { if has_groups::<T>(p) { groups::count(&p.gemm, height::<T>(p)) } else { most_items::<T>(p) } };
     // The shuffle tells ptxas that all lanes agree.
-    if T::SHAPE.grouped || depends_on_data::<T>(p) { warp::from_lane(count(), 0) } else { count() }
+    if T::SHAPE.takes_groups() || depends_on_data::<T>(p) { warp::from_lane(count(), 0) } else { count() }
 }
 
 /// This block's part of item `index`, which is below [`most_items`], unless the groups have fewer. Two blocks that share

@@ -38,8 +38,8 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
 fn suits(problem: &Problem, operands: [Lines; 2], shape: Shape) -> bool {
     let groups = match problem.groups {
         // A group starts at any row, and a box only at a multiple of 16 bytes.
-        Some(_) => shape.grouped && !operands[0].transposed,
-        None => !(shape.grouped && shape.is_16_bit()),
+        Some(_) => shape.takes_groups() && !operands[0].transposed,
+        None => !shape.needs_groups(),
     };
     let must_promote = problem.format == Format::Fp8 && (problem.promotes || problem.scales_along_k());
     shape.format == problem.format
