@@ -10,6 +10,7 @@ mod error;
 mod matmul;
 mod operand;
 mod stream;
+mod tensors;
 
 #[pyo3::pymodule]
 mod _native {
@@ -21,6 +22,8 @@ mod _native {
     use crate::matmul::{copy, matmul};
     #[pymodule_export]
     use crate::stream::{Gpu, Memory, Stream};
+    #[pymodule_export]
+    use crate::tensors::Tensors;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -30,7 +30,10 @@ fn choose<T: Copy>(argument: &str, name: &str, choices: &[(&str, T)]) -> PyResul
     })
 }
 
-/// Queues `out = activation(alpha·a·b + beta·out + bias)`. The options are alpha, beta, the activation and the precision.
+/// alpha, beta, the activation and the precision.
+pub type Options<'a> = (f64, f64, &'a str, &'a str);
+
+/// Queues `out = activation(alpha·a·b + beta·out + bias)`.
 #[pyfunction]
 pub fn matmul(
     stream: &Bound<Stream>,
@@ -38,12 +41,23 @@ pub fn matmul(
     b: Operand,
     bias: Option<Operand>,
     out: Operand,
-    options: (f64, f64, &str, &str),
+    options: Options,
+) -> Result<()> {
+    let queue = stream.get().queue();
+    stream.py().detach(|| multiply(queue, &a, &b, bias.as_ref(), &out, options))
+}
+
+pub fn multiply(
+    queue: &ferrogemm::Stream,
+    a: &Operand,
+    b: &Operand,
+    bias: Option<&Operand>,
+    out: &Operand,
+    options: Options,
 ) -> Result<()> {
     let (alpha, beta, activation, precision) = options;
     let activation = choose("activation", activation, &ACTIVATIONS)?;
     let precision = choose("precision", precision, &PRECISIONS)?;
-    let queue = stream.get().queue();
 
     // Each row gives the types of `a`, of `b`, of the bias, and of the output.
     macro_rules! products {
@@ -52,7 +66,7 @@ pub fn matmul(
                 let a = with_view!(a.view("a") in [$input], |a| a);
                 with_view!(b.view("b") in $inputs, |b| {
                     let mut gemm = Gemm::new(a, b).alpha(alpha).beta(beta).activation(activation).precision(precision);
-                    if let Some(bias) = &bias {
+                    if let Some(bias) = bias {
                         gemm = with_view!(bias.view("bias") in $biases, |bias| gemm.bias(bias));
                     }
                     with_view!(out.view_mut("out") in $outputs, |out| Ok(gemm.run(queue, out)?))
@@ -60,16 +74,14 @@ pub fn matmul(
             }),+),+)
         };
     }
-    stream.py().detach(|| {
-        products! {
-            [f16] [f16], [f16, f32] => [f16, f32];
-            [bf16] [bf16], [bf16, f32] => [bf16, f32];
-            [f32] [f32], [f32] => [f32];
-            [f64] [f64], [f64] => [f64];
-            [F8E4M3, F8E5M2] [F8E4M3, F8E5M2], [f16, bf16, f32] => [f16, bf16, f32];
-            [i8] [i8], [f16, bf16, f32] => [f16, bf16, f32, i32];
-        }
-    })
+    products! {
+        [f16] [f16], [f16, f32] => [f16, f32];
+        [bf16] [bf16], [bf16, f32] => [bf16, f32];
+        [f32] [f32], [f32] => [f32];
+        [f64] [f64], [f64] => [f64];
+        [F8E4M3, F8E5M2] [F8E4M3, F8E5M2], [f16, bf16, f32] => [f16, bf16, f32];
+        [i8] [i8], [f16, bf16, f32] => [f16, bf16, f32, i32];
+    }
 }
 
 /// Queues a copy between any two layouts.

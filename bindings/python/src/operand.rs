@@ -2,36 +2,79 @@
 
 use crate::error::{Exception, Result};
 use ferrogemm::{Element, Error, Layout, View, ViewMut};
-use pyo3::FromPyObject;
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::pybacked::PyBackedStr;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use std::ptr;
 
-/// The address of the first element, the name of its type, the sizes, and the strides in elements.
-#[derive(FromPyObject)]
-pub struct Operand(usize, PyBackedStr, Vec<usize>, Vec<isize>);
+/// The most axes of a view.
+const MOST_AXES: usize = 8;
+
+/// Python gives it as a tuple: the address of the first element, the name of its type, the sizes and the strides.
+pub struct Operand {
+    pub address: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl FromPyObject<'_, '_> for Operand {
+    type Error = PyErr;
+
+    fn extract(tuple: Borrowed<PyAny>) -> PyResult<Self> {
+        let (address, dtype, shape, strides): (_, _, Bound<PyAny>, Bound<PyAny>) = tuple.extract()?;
+        Ok(Self { address, dtype, layout: layout_of(&shape, &strides)? })
+    }
+}
+
+/// The layout that two tuples describe. This allocates nothing.
+pub fn layout_of(shape: &Bound<PyAny>, strides: &Bound<PyAny>) -> PyResult<Layout> {
+    let (shape, strides) = (shape.cast::<PyTuple>()?, strides.cast::<PyTuple>()?);
+    let (rank, mut sizes, mut steps) = (shape.len(), [0; MOST_AXES], [0; MOST_AXES]);
+    if rank > MOST_AXES {
+        return Err(PyValueError::new_err(format!("an array has {rank} axes; the limit is {MOST_AXES}")));
+    }
+    for axis in 0..rank {
+        (sizes[axis], steps[axis]) =
+            (shape.get_borrowed_item(axis)?.extract()?, strides.get_borrowed_item(axis)?.extract()?);
+    }
+    Ok(Layout::strided(&sizes[..rank], &steps[..rank]))
+}
+
+/// The name of a type that some call takes.
+#[derive(Clone, Copy)]
+pub struct DType(&'static str);
+
+impl FromPyObject<'_, '_> for DType {
+    type Error = PyErr;
+
+    fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
+        let name: &str = name.extract()?;
+        let known = NAMES.iter().find(|&&known| known == name);
+        known.map(|name| Self(name)).ok_or_else(|| PyTypeError::new_err(format!("ferrogemm does not take {name}")))
+    }
+}
 
 impl Operand {
     pub fn dtype(&self) -> &str {
-        &self.1
+        self.dtype.0
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { layout, ..*self }
     }
 
     /// # Safety
     /// `T` is the operand's type, and the package has kept its promises.
     pub unsafe fn view<T: Element>(&self, name: &str) -> Result<View<'_, T>> {
         // SAFETY: the caller's promise.
-        unsafe { View::from_raw(ptr::with_exposed_provenance(self.0), self.layout()) }.map_err(naming(name))
+        unsafe { View::from_raw(ptr::with_exposed_provenance(self.address), self.layout) }.map_err(naming(name))
     }
 
     /// # Safety
     /// As for [`view`](Self::view), and the operand is an output.
     pub unsafe fn view_mut<T: Element>(&self, name: &str) -> Result<ViewMut<'_, T>> {
         // SAFETY: the caller's promise.
-        unsafe { ViewMut::from_raw(ptr::with_exposed_provenance_mut(self.0), self.layout()) }.map_err(naming(name))
-    }
-
-    fn layout(&self) -> Layout {
-        Layout::strided(&self.2, &self.3)
+        unsafe { ViewMut::from_raw(ptr::with_exposed_provenance_mut(self.address), self.layout) }.map_err(naming(name))
     }
 
     pub fn wrong_type(&self, name: &str, accepted: &[&str]) -> Exception {
@@ -55,11 +98,13 @@ pub trait Named {
 }
 
 macro_rules! names {
-    ($($type:ty => $name:literal),*) => {$(
-        impl Named for $type {
+    ($($type:ty => $name:literal),*) => {
+        const NAMES: &[&str] = &[$($name),*];
+
+        $(impl Named for $type {
             const NAME: &str = $name;
-        }
-    )*};
+        })*
+    };
 }
 
 names! {

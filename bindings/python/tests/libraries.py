@@ -79,10 +79,8 @@ class CuPy(NumPy):
         return view(self.cupy.asarray(super().put(values, dtype)))
 
     def get(self, array):
-        # These copies need no kernel of CuPy's, each of which takes it a second to compile.
-        memory = self.cupy.ndarray(array.data.mem.size, np.uint8, self.cupy.cuda.MemoryPointer(array.data.mem, 0))
-        offset = array.data.ptr - array.data.mem.ptr
-        return super().get(np.ndarray(array.shape, array.dtype, memory.get(), offset, array.strides))
+        assert isinstance(array, self.cupy.ndarray)
+        return super().get(array.get(order="A"))
 
 
 class Foreign:

@@ -135,7 +135,7 @@ def test_an_output_may_be_an_input(library, random):
         ({"b": (4, 4)}, "inner sizes"),
         ({"a": ()}, "`a` is a scalar"),
         ({"a": (2, 2, 3), "b": (3, 3, 4)}, "do not broadcast"),
-        ({"a": (1,) * 8 + (3,)}, "`a` has 9 axes"),
+        ({"a": (1,) * 8 + (3,)}, "has 9 axes"),
         ({"bias": (3,)}, "`bias`"),
         ({"out": (4, 2)}, "`out`"),
     ],

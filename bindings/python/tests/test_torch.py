@@ -46,6 +46,8 @@ def with_gradients(out, inputs, order=1):
         ((2, 5, 7), (7, 3), (5, 1)),
         ((5, 7), (2, 7, 3), ()),
         ((2, 1, 5, 7), (3, 7, 4), (3, 1, 4)),
+        ((7,), (7, 3), (3,)),
+        ((2, 1, 5, 7), (7, 3), (3,)),
         ((7,), (2, 7, 3), (3,)),
         ((2, 5, 7), (7,), (5,)),
         ((7,), (7,), ()),
@@ -70,12 +72,23 @@ def test_gradients_of_activations(device, multiply, name, order):
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_gradient_with_odd_rows_is_aligned(device, monkeypatch, order):
-    monkeypatch.setattr(ferrogemm.torch._matmul, "_LEAST_TO_ALIGN", 0)
+    monkeypatch.setattr(ferrogemm.torch._gradients, "_LEAST_TO_ALIGN", 0)
     x, weight = inputs = leaves(device, (2, 9, 8), (17, 8))
     got = with_gradients(ferrogemm.torch.linear(x, weight), inputs, order)
     torch.testing.assert_close(got, with_gradients(F.linear(x, weight), inputs, order))
     repeated = (torch.autograd.grad(linear(x, weight).sum(), inputs) for linear in (ferrogemm.torch.linear, F.linear))
     torch.testing.assert_close(*repeated)
+
+
+@pytest.mark.parametrize("learning", ["x", "w", "b", "xw", "xwb"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 0, 1)], ids=str)
+def test_a_layer_with_any_layout_and_any_part_frozen(device, learning, order):
+    x, w, b = torch.randn(4, 4, 4, device=device).permute(order), *torch.randn(2, 4, 4, device=device)
+    named = {"x": x, "w": w, "b": b[0]}
+    inputs = [named[name].requires_grad_() for name in learning]
+    grad = torch.randn_like(x)
+    got, want = (torch.autograd.grad(f(*named.values()), inputs, grad) for f in (ferrogemm.torch.linear, F.linear))
+    torch.testing.assert_close(got, want)
 
 
 def test_a_gradient_is_laid_out_as_its_weight(device):
@@ -101,7 +114,7 @@ def test_a_product_that_finds_no_scratch_empties_pytorchs_pool(device, monkeypat
 
     monkeypatch.setattr(ferrogemm._native, "matmul", full)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: monkeypatch.setattr(ferrogemm._native, "matmul", real))
-    a = torch.randn(4, 4, device=device)
+    a = torch.randn(2, 4, 4, device=device)
     torch.testing.assert_close(matmul(a, a), a @ a)
 
 
@@ -188,7 +201,7 @@ def test_the_operators_pass_pytorchs_own_checks(device):
 
 
 def test_a_model_compiles_whole_with_dynamic_shapes(device, monkeypatch):
-    monkeypatch.setattr(ferrogemm.torch._matmul, "_LEAST_TO_ALIGN", 0)
+    monkeypatch.setattr(ferrogemm.torch._gradients, "_LEAST_TO_ALIGN", 0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Linear(16, 17, bias=False)).to(device)
     ferrogemm.torch.switch_layers(model)
     compiled = torch.compile(model, fullgraph=True, dynamic=True)

@@ -1,6 +1,7 @@
-from collections.abc import Sequence
-from typing import final
+from collections.abc import Callable, Sequence
+from typing import Any, final
 
+from ._matmul import Options
 from ._operand import Operand
 
 VERSION: str
@@ -27,9 +28,17 @@ class Memory:
     @property
     def address(self) -> int: ...
 
-def matmul(
-    stream: Stream, a: Operand, b: Operand, bias: Operand | None, out: Operand, options: tuple[float, float, str, str]
-) -> None: ...
+@final
+class Tensors:
+    def __new__(
+        cls, dtypes: dict[Any, str], current_handle: Callable[[int], int], borrow: Callable[[int, int], Stream]
+    ) -> Tensors: ...
+    def product(self, a: Any, b: Any, bias: Any, options: Options) -> Any: ...
+    def gradients(
+        self, grad: Any, a: Any, b: Any, b_is_transposed: bool, wants_bias: bool, options: Options
+    ) -> list[Any] | None: ...
+
+def matmul(stream: Stream, a: Operand, b: Operand, bias: Operand | None, out: Operand, options: Options) -> None: ...
 def copy(stream: Stream, source: Operand, out: Operand) -> None: ...
 def attention(
     stream: Stream,

@@ -6,13 +6,22 @@ from typing import Any
 
 import torch
 
-from .._native import Stream
+from .._native import Stream, Tensors
 from .._operand import DTYPES, Operand, Shape, unknown_dtype
 from .._streams import borrowed_stream, own_stream
 from .call import Call, other_device
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+
+# `torch.cuda.current_stream` takes several microseconds to wrap this handle. A build without CUDA has no such function.
+_current_handle: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+SHORT_CUT = Tensors(
+    {TORCH_DTYPES[name]: name for name in ("float16", "bfloat16", "float32", "float64")},
+    _current_handle,
+    borrowed_stream,
+)
 
 
 def dtype_name(name: str, tensor: torch.Tensor) -> str:
@@ -25,9 +34,8 @@ def dtype_name(name: str, tensor: torch.Tensor) -> str:
 class TorchCall(Call):
     def place(self, first: torch.Tensor) -> tuple[Stream, bool]:
         self.device = device = first.device
-        if first.is_cuda and torch.version.hip is None:
-            # `torch.cuda.current_stream` takes several microseconds to wrap this handle.
-            return borrowed_stream(device.index, torch._C._cuda_getCurrentRawStream(device.index)), False
+        if first.is_cuda:
+            return borrowed_stream(device.index, _current_handle(device.index)), False
         if first.is_cpu:
             return own_stream(None), True
         raise ValueError(f"the first array is on {device}; it must be on an NVIDIA GPU or the host")

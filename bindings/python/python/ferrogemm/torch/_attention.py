@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from .._attention import attend, leading_shape
-from ._dispatch import LIBRARY, autocast, define, is_eager, needs_gradient, refuse_tangents, register_autocast
+from ._dispatch import LIBRARY, autocast, define, is_eager, needs_gradient, register_autocast
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
     """`ferrogemm.attention` on tensors."""
     arguments: tuple[Any, ...] = (query, key, value, mask, *options)
     _refuse_gradients(query, key, value, mask)
-    refuse_tangents(query, key, value, mask)
     run = _OPERATOR
     if is_eager(query, key, value, mask):
         run = attend
@@ -25,8 +24,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *o
     return result
 
 
-def _refuse_gradients(*tensors: Tensor | None) -> None:
-    if needs_gradient(*tensors):
+def _refuse_gradients(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
+    if needs_gradient(query, key, value, mask):
         raise RuntimeError(
             "ferrogemm.attention has no backward pass, and an input requires gradients; call it under"
             " torch.no_grad(), or train with torch.nn.functional.scaled_dot_product_attention"

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 LIBRARY = torch.library.Library("ferrogemm", "DEF")
 
@@ -21,33 +23,31 @@ def is_eager(first: Tensor, second: Tensor | None, third: Tensor | None, fourth:
 
     Then a call skips the dispatcher, whose way to an operator written in Python costs more than the rest of the call.
     """
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(first, second, third, fourth)
     return (
-        not torch.compiler.is_compiling()
+        not is_compiling()
         and type(first) in _PLAIN_TYPES
         and type(second) in _PLAIN_TYPES
         and type(third) in _PLAIN_TYPES
         and type(fourth) in _PLAIN_TYPES
-        and not first.is_meta
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._is_tracing()
+        and not (first.is_meta or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
     )
 
 
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
-
-
-def refuse_tangents(*tensors: Tensor | None) -> None:
+def _refuse_tangents(*tensors: Tensor | None) -> None:
     """PyTorch would drop the tangents of forward-mode differentiation without a word."""
-    if forward_ad._current_level >= 0:
-        for tensor in tensors:
-            if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
-                raise NotImplementedError("ferrogemm has no forward-mode derivatives")
+    if any(tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError("ferrogemm has no forward-mode derivatives")
+
+
+def needs_gradient(first: Tensor, second: Tensor, third: Tensor | None, fourth: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and (
+        first.requires_grad
+        or second.requires_grad
+        or (third is not None and third.requires_grad)
+        or (fourth is not None and fourth.requires_grad)
+    )
 
 
 def autocast(argument: Any) -> Any:

@@ -1,0 +1,166 @@
+//! A short cut for the commonest product of PyTorch's tensors, that of a linear layer, and for its gradients.
+//!
+//! A small model runs only as fast as the host can queue its work. So this reads tensors and makes results with no Python
+//! code in between. It declines whatever is unusual, and the package then takes its general way, which also words errors.
+
+use crate::error::Result;
+use crate::matmul::{Options, multiply};
+use crate::operand::{Operand, layout_of, with_view};
+use crate::stream::Stream;
+use ferrogemm::{Layout, bf16, f16, ops};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+type Tensor<'py> = Bound<'py, PyAny>;
+
+/// What the short cut needs of PyTorch.
+#[pyclass(frozen, module = "ferrogemm._native")]
+pub struct Tensors {
+    /// The name of each type whose product has the same type.
+    dtypes: Py<PyDict>,
+    /// From a GPU's number to the handle of its current stream.
+    current_handle: Py<PyAny>,
+    /// From a GPU's number and a handle to a [`Stream`].
+    borrow: Py<PyAny>,
+}
+
+#[pymethods]
+impl Tensors {
+    #[new]
+    fn new(dtypes: Py<PyDict>, current_handle: Py<PyAny>, borrow: Py<PyAny>) -> Self {
+        Self { dtypes, current_handle, borrow }
+    }
+
+    /// The product of `a` and a matrix `b`, as a new tensor.
+    fn product<'py>(
+        &self,
+        a: &Tensor<'py>,
+        b: &Tensor<'py>,
+        bias: Option<&Tensor<'py>>,
+        options: Options,
+    ) -> Result<Option<Tensor<'py>>> {
+        let mut reader = Reader { tensors: self, device: None };
+        let (Some(left), Some(right), Some(bias)) = (reader.read(a), reader.read(b), reader.read_any(bias)) else {
+            return Ok(None);
+        };
+        let (Some((k, batch)), &[depth, n]) = (left.layout.sizes().split_last(), right.layout.sizes()) else {
+            return Ok(None);
+        };
+        if *k != depth {
+            return Ok(None);
+        }
+        let (result, out) = empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
+        let stream = reader.stream(a.py())?;
+        let queue = stream.get().queue();
+        a.py().detach(|| multiply(queue, &left, &right, bias.as_ref(), &out, options))?;
+        Ok(Some(result))
+    }
+
+    /// The gradients of such a product with no activation: that of `a` if `b` is given, that of `b` if `a` is given, and
+    /// that of a bias for each column if it is wanted. That of `b` lies in memory as `b` does.
+    fn gradients<'py>(
+        &self,
+        grad: &Tensor<'py>,
+        a: Option<&Tensor<'py>>,
+        b: Option<&Tensor<'py>>,
+        b_is_transposed: bool,
+        wants_bias: bool,
+        options: Options,
+    ) -> Result<Option<[Option<Tensor<'py>>; 3]>> {
+        let mut reader = Reader { tensors: self, device: None };
+        let (Some(whole), Some(a), Some(b)) = (reader.read(grad), reader.read_any(a), reader.read_any(b)) else {
+            return Ok(None);
+        };
+        // As more rows, the batch is summed inside the product.
+        let (Some(rows), Some(a)) = (as_matrix(&whole), a.map_or(Some(None), |a| as_matrix(&a).map(Some))) else {
+            return Ok(None);
+        };
+        let (batch, n) = whole.layout.sizes().split_at(whole.layout.rank() - 1);
+        let new = |layout| empty(grad, &whole, layout);
+
+        let for_a = b.as_ref().map(|b| new(Layout::packed(&[batch, &b.layout.sizes()[..1]].concat()[..])));
+        let for_b = a.as_ref().map(|a| match (a.layout.sizes()[1], n[0]) {
+            (k, n) if b_is_transposed => new(Layout::packed([n, k]).t()),
+            (k, n) => new(Layout::packed([k, n])),
+        });
+        let for_bias = wants_bias.then(|| new(Layout::packed(n)));
+        let [(grad_a, for_a), (grad_b, for_b), (grad_bias, for_bias)] =
+            [for_a.transpose()?.unzip(), for_b.transpose()?.unzip(), for_bias.transpose()?.unzip()];
+
+        let stream = reader.stream(grad.py())?;
+        let queue = stream.get().queue();
+        grad.py().detach(|| -> Result<()> {
+            if let Some((b, out)) = b.zip(for_a) {
+                multiply(queue, &whole, &b.with_layout(b.layout.t()), None, &out, options)?;
+            }
+            if let Some((a, out)) = a.zip(for_b) {
+                multiply(queue, &a.with_layout(a.layout.t()), &rows, None, &out, options)?;
+            }
+            if let Some(out) = for_bias {
+                with_view!(rows.view("grad") in [f16, bf16, f32, f64], |rows| {
+                    with_view!(out.view_mut("grad") in [f16, bf16, f32, f64], |out| ops::sum(queue, rows, out))
+                })?;
+            }
+            Ok(())
+        })?;
+        Ok(Some([grad_a, grad_b, grad_bias]))
+    }
+}
+
+/// Reads the tensors of one call.
+struct Reader<'a> {
+    tensors: &'a Tensors,
+    /// The GPU of the first.
+    device: Option<usize>,
+}
+
+impl Reader<'_> {
+    /// Describes a dense tensor of floats, if it lies on the same GPU as the others.
+    fn read(&mut self, tensor: &Tensor) -> Option<Operand> {
+        let py = tensor.py();
+        let (field, call) = (|name| tensor.getattr(name).ok(), |name| tensor.call_method0(name).ok());
+        if !field(intern!(py, "is_cuda"))?.is_truthy().ok()? || call(intern!(py, "is_neg"))?.is_truthy().ok()? {
+            return None;
+        }
+        let device = call(intern!(py, "get_device"))?.extract().ok()?;
+        let dtype = self.tensors.dtypes.bind(py).get_item(field(intern!(py, "dtype"))?).ok()??.extract().ok()?;
+        let layout = layout_of(&field(intern!(py, "shape"))?, &call(intern!(py, "stride"))?).ok()?;
+        let address = call(intern!(py, "data_ptr"))?.extract().ok()?;
+        (*self.device.get_or_insert(device) == device).then_some(Operand { address, dtype, layout })
+    }
+
+    /// Reads a tensor that may be left out.
+    fn read_any(&mut self, tensor: Option<&Tensor>) -> Option<Option<Operand>> {
+        tensor.map_or(Some(None), |tensor| self.read(tensor).map(Some))
+    }
+
+    fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Stream>> {
+        let handle = self.tensors.current_handle.bind(py).call1((self.device,))?;
+        Ok(self.tensors.borrow.bind(py).call1((self.device, handle))?.cast_into()?)
+    }
+}
+
+/// A new tensor of the type and device of `like`, which `known` describes.
+fn empty<'py>(like: &Tensor<'py>, known: &Operand, layout: Layout) -> PyResult<(Tensor<'py>, Operand)> {
+    let py = like.py();
+    let axes = (PyTuple::new(py, layout.sizes())?, PyTuple::new(py, layout.strides())?);
+    let tensor = like.call_method1(intern!(py, "new_empty_strided"), axes)?;
+    let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
+    Ok((tensor, Operand { address, ..known.with_layout(layout) }))
+}
+
+/// The same elements with all axes but the last as one, if those are evenly spaced.
+fn as_matrix(operand: &Operand) -> Option<Operand> {
+    let mut axes = operand.layout.sizes().iter().copied().zip(operand.layout.strides().iter().copied()).rev();
+    let (columns, step) = axes.next()?;
+    let mut axes = axes.filter(|&(size, _)| size != 1);
+    let (mut rows, pitch) = axes.next().unwrap_or((1, 0));
+    for (size, stride) in axes {
+        if pitch.checked_mul(rows as isize) != Some(stride) {
+            return None;
+        }
+        rows *= size;
+    }
+    Some(operand.with_layout(Layout::strided([rows, columns], [pitch, step])))
+}

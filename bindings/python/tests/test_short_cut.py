@@ -1,0 +1,82 @@
+"""The extension's own way with GPU tensors, on stand-ins, so that it is tested where there is no PyTorch or no GPU."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+from numpy.testing import assert_array_equal
+
+from ferrogemm._native import Tensors
+from ferrogemm._streams import own_stream
+
+SHORT_CUT = Tensors({np.dtype("float32"): "float32"}, lambda device: 0, lambda device, handle: own_stream(None))
+DOUBLED = (2.0, 0.0, "identity", "full")
+
+
+class Tensor:
+    """A copy on the device of a dense NumPy array, with as much of PyTorch's interface as the extension uses."""
+
+    is_cuda, device = True, 0
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.memory = own_stream(None).upload(array.ctypes.data, array.nbytes)
+
+    def numpy(self):
+        own_stream(None).download(self.memory, self.array.ctypes.data)
+        return self.array
+
+    def is_neg(self):
+        return False
+
+    def get_device(self):
+        return self.device
+
+    def stride(self):
+        return tuple(stride // self.array.itemsize for stride in self.array.strides)
+
+    def data_ptr(self):
+        return self.memory.address
+
+    def new_empty_strided(self, shape, strides):
+        return Tensor(as_strided(np.full(shape, np.nan, self.dtype), shape, [4 * stride for stride in strides]))
+
+
+@pytest.mark.parametrize("batch", [(), (5,), (2, 1, 5), (2, 0)], ids=str)
+@pytest.mark.parametrize("order", "CF")
+def test_a_layer_and_its_gradients(random, batch, order):
+    shapes = (*batch, 7), (7, 3), (3,), (*batch, 3)
+    a, b, bias, grad = (random.integers(-2, 3, shape).astype(np.float32) for shape in shapes)
+    weight = Tensor(b.copy(order))
+    assert_array_equal(SHORT_CUT.product(Tensor(a), weight, Tensor(bias), DOUBLED).numpy(), 2 * a @ b + bias)
+
+    found = SHORT_CUT.gradients(Tensor(grad), Tensor(a), weight, order == "F", True, DOUBLED)
+    rows = grad.reshape(-1, 3)
+    for got, want in zip(found, [2 * grad @ b.T, 2 * a.reshape(-1, 7).T @ rows, rows.sum(0)], strict=True):
+        assert_array_equal(got.numpy(), want, strict=True)
+    assert found[1].stride() == weight.stride()
+    assert SHORT_CUT.gradients(Tensor(grad), None, None, False, False, DOUBLED) == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"is_cuda": False},
+        {"device": 1},
+        {"dtype": np.dtype("int8")},
+        {"is_neg": lambda: True},
+        {"shape": (3, 4)},
+        {"shape": (4,)},
+        {"data_ptr": None},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_what_is_unusual_is_declined(change):
+    a, b = Tensor(np.ones((4, 4), np.float32)), Tensor(np.ones((4, 4), np.float32))
+    vars(b).update(change)
+    assert SHORT_CUT.product(a, b, None, DOUBLED) is None
+
+
+def test_rows_that_are_not_evenly_spaced_are_declined():
+    even, uneven = Tensor(np.ones((3, 3, 3), np.float32)), Tensor(np.ones((3, 3, 3), np.float32).swapaxes(0, 1))
+    assert SHORT_CUT.gradients(even, uneven, None, False, False, DOUBLED) is None
+    assert SHORT_CUT.gradients(uneven, even, None, False, False, DOUBLED) is None
