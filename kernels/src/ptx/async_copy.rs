@@ -12,6 +12,21 @@ pub unsafe fn start(to: u32, from: u64) {
     unsafe { asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16;", in(reg32) to, in(reg64) from) }
 }
 
+/// [`start`] if `on`, and nothing if not.
+///
+/// # Safety
+/// As for [`start`], if `on`.
+#[inline(always)]
+pub unsafe fn start_only_if(on: bool, to: u32, from: u64) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p cp.async.cg.shared.global.L2::128B [{}], [{}], 16; }}",
+            in(reg32) u32::from(on), in(reg32) to, in(reg64) from,
+        )
+    }
+}
+
 /// Starts to copy `bytes`, from 0 to 16, and to fill the rest of 16 with zeros.
 ///
 /// # Safety

@@ -49,7 +49,13 @@ fn for_each_fragment<A: Arithmetic, S: Shape, const SUMS: usize>(
     let (strips, width) = (rows as usize / 16, cols as usize / 8);
     for strip in 0..SUMS / (4 * width) {
         for turn in 0..width {
-            let (down, across) = (strip % strips, if strip % 2 == 0 { turn } else { width - 1 - turn });
+            let (mut strip, mut across) = (strip, if strip % 2 == 0 { turn } else { width - 1 - turn });
+            if S::TILE.by_columns {
+                let index = strip * width + turn;
+                across = index / strips;
+                strip = if across % 2 == 0 { index % strips } else { strips - 1 - index % strips };
+            }
+            let down = strip % strips;
             let b = |square: usize| factors[square][1 + strip / strips][across / 2].half(across % 2);
             let fragment = Fragment { a: [factors[0][0][down], factors[1][0][down]], b: [b(0), b(1)], down, across };
             let at = 4 * (strip * width + across);

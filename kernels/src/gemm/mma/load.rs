@@ -6,10 +6,10 @@
 
 use super::layout::Layout;
 use crate::abi::mma::Shape;
-use crate::gemm::operand::{Strip, step};
+use crate::gemm::operand::{Strip, gather, step};
 use crate::ptx::bits::{funnel_right, select};
 use crate::ptx::float::{hidden, keep_rolled};
-use crate::ptx::memory::{Words, load_if, load_shared, store_shared};
+use crate::ptx::memory::{Words, load_shared, store_shared};
 use crate::ptx::{async_copy, warp};
 use core::marker::PhantomData;
 use cuda_std::thread;
@@ -22,7 +22,7 @@ const MAX_PASSES: usize = 8;
 /// The block covers a k-block in passes of one chunk a thread. A pass is enough lines that all of a thread's
 /// chunks have the same place in their line, the same permutation and the same misalignment.
 pub struct Loader<S> {
-    strip: Strip,
+    pub strip: Strip,
     pub layout: Layout,
     /// Of the operand within a stage.
     pub start: u32,
@@ -106,21 +106,6 @@ impl<S: Shape> Loader<S> {
         self.address = self.address.wrapping_sub(step(0, self.layout.depth, self.strip.k_stride));
     }
 
-    /// Starts to copy the next k-block to the stage at `stage`.
-    ///
-    /// # Safety
-    /// The strip is live memory, full and aligned, and has the whole k-block. No thread is using the stage.
-    #[inline(always)]
-    pub unsafe fn fetch_whole(&mut self, stage: u32) {
-        let mut address = self.address;
-        for pass in 0..self.passes() {
-            // SAFETY: the caller's promise.
-            unsafe { async_copy::start(stage + self.offset + pass * Self::THREADS * 16, address) };
-            address = step(address, 1, self.pass_stride);
-        }
-        self.retreat();
-    }
-
     /// Starts to copy the next k-block, of which `depth` is inside the strip. What is outside becomes zero.
     ///
     /// A narrow operand, or one with a short k, may be a few lines that every block wants, and L2 serves those in
@@ -167,16 +152,9 @@ impl<S: Shape> Loader<S> {
         for pass in 0..hidden(self.passes()) {
             keep_rolled();
             let (line, k) = (self.line + pass * self.lines_per_pass(), k + self.chunk * self.layout.chunk());
-            let (mut address, mut words) = (self.strip.at(line, k), [0; 4]);
-            for i in 0..self.layout.chunk() {
-                let (inside, byte) = ((line < self.strip.width) & (k + i < length), i * Self::ELEMENT_BYTES);
-                // SAFETY: only elements inside the strip are read.
-                let element = unsafe { load_if(inside, address, Self::ELEMENT_BYTES as usize) };
-                for word in 0..Self::ELEMENT_BYTES.div_ceil(4) as usize {
-                    words[byte as usize / 4 + word] |= element[word] << (byte % 4 * 8);
-                }
-                address = step(address, 1, self.strip.k_stride);
-            }
+            let inside = if line < self.strip.width { length.saturating_sub(k) } else { 0 };
+            // SAFETY: only elements inside the strip are read.
+            let words = unsafe { gather(self.strip.at(line, k), self.strip.k_stride, inside, Self::ELEMENT_BYTES) };
             // SAFETY: the chunk is this thread's.
             unsafe { store_shared(stage + self.offset + pass * Self::THREADS * 16, words) };
         }

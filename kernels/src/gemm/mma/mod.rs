@@ -13,6 +13,7 @@ mod load;
 mod mainloop;
 mod plain;
 mod scales;
+mod steady;
 mod work;
 mod write;
 
