@@ -107,7 +107,7 @@ pub static VARIANTS: &[Variant] = variants! {
     Fp8 "fp8" {
         Together "_fast", 128 x [256], PLAIN;
         Together "_fast_grouped", 128 x [256], GROUPED;
-        PingPong "_fast_pingpong", 128 x [128], EITHER;
+        PingPong "_fast_pingpong", 128 x [128], PLAIN;
         Single "", 64 x [16], promoting(EITHER, 16, 1, false);
         Single "", 64 x [64], promoting(EITHER, 64, 1, false);
         Single "", 64 x [128], promoting(EITHER, 128, 1, false);
@@ -121,7 +121,7 @@ pub static VARIANTS: &[Variant] = variants! {
         Single "", 64 x [16, 64], EITHER;
         Together "", 128 x [128], EITHER;
         Together "", 128 x [256], PLAIN;
-        PingPong "_pingpong", 128 x [128], EITHER;
+        PingPong "_pingpong", 128 x [128], PLAIN;
     }
     Tf32 "tf32" {
         Single "", 64 x [64], PLAIN;

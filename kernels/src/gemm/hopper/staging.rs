@@ -40,6 +40,13 @@ impl<'a> Staging<'a> {
         Self { p, warp, first, slots, used: 0, groups: T::SHAPE.groups }
     }
 
+    /// The same slots, with their addresses worked out here. Where there are several types of output, LLVM would hold
+    /// more of those throughout than there are registers for.
+    #[inline(always)]
+    pub fn afresh<T: Tile>(&self) -> Self {
+        Self::new::<T>(self.p, if T::SHAPE.is_8_bit() { float::hidden(self.warp) } else { self.warp })
+    }
+
     #[inline(always)]
     fn is_transposed(&self) -> bool {
         self.groups != Groups::Only && self.p.outlet.transposed != 0

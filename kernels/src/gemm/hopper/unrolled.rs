@@ -172,7 +172,7 @@ unsafe fn send<T: Tile, const BYTES: u32>(
     let count = (T::SHAPE.parts(BYTES) as usize - first).min(2);
     let at = |index: usize| rows.at(place::<T, BYTES>(first + index).0, place::<T, BYTES>(first + index).1);
     // SAFETY: the caller's promise.
-    unsafe { staging.send_whole::<BYTES>(count, at, |part, square| words(first + part, square)) };
+    unsafe { staging.afresh::<T>().send_whole::<BYTES>(count, at, |part, square| words(first + part, square)) };
 }
 
 /// Finishes this warp's sums, and stores them or leaves some owed.
@@ -234,8 +234,15 @@ unsafe fn finish<T: Tile, const BLOCKS: usize, const SUMS: usize>(
         }
     } else if e.activation != Activation::Identity {
         let logistic = Logistic::of(e.activation);
-        for i in 0..all.len() {
-            all[i] = logistic.apply(all[i]);
+        // ptxas interleaves as many of these as it believes that it has registers for. Where that is too many, branches
+        // that it cannot see through keep them apart.
+        let apart = T::SHAPE.is_8_bit() && T::SHAPE.takes_groups();
+        for first in (0..all.len().div_ceil(32)).map(|run| 32 * run) {
+            if !apart || warp::from_lane(e.activation as u32, first as u32 / 32) != 0 {
+                for i in first..all.len().min(first + 32) {
+                    all[i] = logistic.apply(all[i]);
+                }
+            }
         }
     }
 

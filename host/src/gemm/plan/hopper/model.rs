@@ -305,7 +305,8 @@ impl Model<'_> {
         let slower = 1.0
             + 0.0496 * larger.misalignment as f64
             + 0.0277 * one_if(larger.thin)
-            + 0.0973 * (1.0 - self.fill).max(0.0);
+            + 0.0973 * (1.0 - self.fill).max(0.0)
+            + 0.03 * one_if(self.problem.groups.is_some() && !self.setup.shares[0]);
         self.missed * self.bytes.iter().sum::<f64>() * slower / (0.922 * self.limits.memory_bytes_per_second)
     }
 }
