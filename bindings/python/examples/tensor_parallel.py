@@ -12,10 +12,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import ferrogemm
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+import ferrogemm
 
 TOKENS, FEATURES, HIDDEN = 24, 32, 96
 

@@ -2,10 +2,11 @@
 
 import os
 
-import ferrogemm
 import numpy as np
 import pytest
 from libraries import LIBRARIES, torch_device
+
+import ferrogemm
 
 
 def pytest_configure():

@@ -1,10 +1,11 @@
 """`ferrogemm.attention` against its definition in float64, and against PyTorch."""
 
-import ferrogemm
 import numpy as np
 import pytest
-from ferrogemm import attention
 from libraries import DLPack, assert_within, epsilon, rounded
+
+import ferrogemm
+from ferrogemm import attention
 
 # The shapes of the query, key and value, and the options. A mask is given by its type and shape.
 CASES = {

@@ -12,13 +12,14 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import ferrogemm
 import numpy as np
 import pytest
-from ferrogemm import matmul
 from libraries import Foreign, is_emulated
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
+
+import ferrogemm
+from ferrogemm import matmul
 
 SQUARE = np.arange(16, dtype=np.float32).reshape(4, 4)
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from ferrogemm import matmul
 from libraries import assert_within, epsilon, rounded
 from numpy.testing import assert_array_equal
+
+from ferrogemm import matmul
 
 SHAPES = [
     ((5, 7), (7, 3)),

@@ -1,11 +1,12 @@
 """Order with the caller's streams, and CUDA graphs. All of it needs a GPU."""
 
-import ferrogemm
 import numpy as np
 import pytest
-from ferrogemm import attention, matmul
 from libraries import CuPy, Foreign, need_torch_on_gpu
 from numpy.testing import assert_array_equal
+
+import ferrogemm
+from ferrogemm import attention, matmul
 
 
 @pytest.fixture
