@@ -238,7 +238,7 @@ unsafe fn finish<T: Tile, const BLOCKS: usize, const SUMS: usize>(
         // that it cannot see through keep them apart.
         let apart = T::SHAPE.is_8_bit() && T::SHAPE.takes_groups();
         for first in (0..all.len().div_ceil(32)).map(|run| 32 * run) {
-            if !apart || warp::from_lane(e.activation as u32, first as u32 / 32) != 0 {
+            if !apart || float::hidden(e.activation as u32) != first as u32 {
                 for i in first..all.len().min(first + 32) {
                     all[i] = logistic.apply(all[i]);
                 }
