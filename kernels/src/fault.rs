@@ -13,7 +13,7 @@ pub unsafe fn report(record: u64, fault: Fault, value: i64, bound: u64) {
     unsafe { report_if(true, record, fault, value, bound) }
 }
 
-/// [`report`], if the value `is_bad`. With no branch, ptxas still knows afterwards that a warp's lanes are together.
+/// [`report`], if the value `is_bad`. It has no branch, which suits a main loop.
 ///
 /// # Safety
 /// As for that, if it is bad.

@@ -7,59 +7,59 @@ use crate::limits::Limits;
 use ferrogemm_kernels::abi::Divisor;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{
-    GRAIN, MAX_CUT_SEQUENCES, MERGE, Params, VARIANTS, Variant, partial_bytes, plain_shared_bytes,
+    GRAIN, MERGE, Params, VARIANTS, Variant, partial_bytes, plain_shared_bytes,
 };
 use ferrogemm_kernels::abi::gemm::Matrix;
 use std::fmt;
 
 /// The share of memory's nominal bandwidth that a stream of reads reaches.
-const MEMORY_EFFICIENCY: f64 = 0.92;
-/// Starting a block and storing its results.
-const BLOCK_CLOCKS: f64 = 3000.0;
-/// One piece's share of the time that the merge waits for L2.
-const MERGE_CLOCKS_PER_PIECE: f64 = 50.0;
+const MEMORY_EFFICIENCY: f64 = 0.96;
+/// Starting a tile and storing its results.
+const TILE_CLOCKS: f64 = 5000.0;
+/// What the merge spends on each piece of a row, and on starting each row's block.
+const MERGE_CLOCKS: [f64; 2] = [40.0, 3.0];
 /// With lengths on the device, the longest sequence is taken to be this much longer than the mean.
-const RAGGEDNESS: f64 = 4.0;
+const RAGGEDNESS: f64 = 2.0;
+/// Every block of a cut reads every length, which takes too long beyond this many.
+const MOST_CUT_LENGTHS: u32 = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Setup {
     variant: &'static Variant,
-    /// As in [`Params::shares`].
-    shares: u32,
+    /// Into how many shares the keys are cut, if they are.
+    shares: Option<u32>,
 }
 
-/// Offers each kernel that can do the problem: whole, and with the keys cut so as to fill the GPU.
+/// Offers each kernel that can do the problem: with a block for each head, and with the keys cut to fill the GPU evenly.
 pub(super) fn offer(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
     let size = problem.head_size.max(problem.value_size).next_power_of_two().max(64);
     let suits =
         |variant: &&Variant| variant.dtype.is_none_or(|dtype| dtype == problem.dtype && variant.tile.width == size);
+    let grains = u64::from(heads(problem)) * u64::from(span(problem).div_ceil(GRAIN));
+    let may_cut =
+        span(problem) > GRAIN && grains < 1 << 30 && (!has_lengths(problem) || problem.sequences <= MOST_CUT_LENGTHS);
     for variant in VARIANTS.iter().filter(suits).filter(|variant| limits.runs(variant.kernel.arch)) {
         let mut offer = |setup: Setup| {
-            offer(Plan {
-                kernel: &variant.kernel,
-                seconds: setup.seconds(problem, limits),
-                setup: plan::Setup::Tiled(setup),
-            })
+            let seconds = setup.seconds(problem, limits);
+            offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Tiled(setup) })
         };
-        let whole = Setup { variant, shares: 0 };
+        let whole = Setup { variant, shares: None };
         offer(whole);
 
-        let (grains, sequences) = (span(problem).div_ceil(GRAIN), problem.sequences);
-        if grains < 2 || sequences > MAX_CUT_SEQUENCES {
-            continue;
-        }
-        let wave = limits.multiprocessors * whole.resident(problem, limits);
-        let mut last = 0;
-        for blocks in [wave / 2, wave, 2 * wave] {
-            let pieces = (blocks / whole.blocks(problem)).clamp(1, grains);
-            let cut = Setup { variant, shares: pieces * sequences };
-            let helps = pieces > 1 || has_lengths(problem) && sequences > 1 && whole.blocks(problem) <= 16 * wave;
-            if pieces != last && helps && cut.scratch_bytes(problem) <= scratch_limit {
+        let shares = |per_sm: u32| (per_sm * limits.multiprocessors / whole.tiles(problem)).min(grains as u32);
+        let [full, sparse] = [whole.resident(problem, limits), 1].map(shares);
+        for shares in [full, if sparse == full { 0 } else { sparse }] {
+            let cut = Setup { variant, shares: Some(shares) };
+            if may_cut && shares > 1 && cut.scratch_bytes(problem) <= scratch_limit {
                 offer(cut);
             }
-            last = pieces;
         }
     }
+}
+
+/// The heads of keys in all sequences.
+fn heads(problem: &Problem) -> u32 {
+    problem.sequences * problem.kv_heads.get()
 }
 
 fn has_lengths(problem: &Problem) -> bool {
@@ -82,16 +82,8 @@ impl Setup {
         problem.rows().div_ceil(self.variant.tile.rows)
     }
 
-    /// Sequences of different lengths may each round their number of pieces up.
-    fn slots(&self, problem: &Problem) -> u32 {
-        match self.shares {
-            0 => problem.sequences,
-            shares => shares + if has_lengths(problem) { problem.sequences - 1 } else { 0 },
-        }
-    }
-
     fn blocks(&self, problem: &Problem) -> u32 {
-        self.slots(problem) * problem.kv_heads.get() * self.tiles(problem)
+        self.shares.unwrap_or(heads(problem)) * self.tiles(problem)
     }
 
     fn shared_bytes(&self, problem: &Problem) -> u32 {
@@ -102,8 +94,7 @@ impl Setup {
     }
 
     fn scratch_bytes(&self, problem: &Problem) -> usize {
-        let rows = self.slots(problem) as usize * (problem.heads() * problem.queries) as usize;
-        rows * partial_bytes(problem.value_size) as usize
+        2 * self.shares.unwrap_or(0) as usize * problem.rows() as usize * partial_bytes(problem.value_size) as usize
     }
 
     /// How many blocks share an SM.
@@ -116,42 +107,53 @@ impl Setup {
     fn step_clocks(&self, problem: &Problem) -> [f64; 2] {
         let tile = self.variant.tile;
         match self.variant.dtype {
-            None => [60.0, 16.0].map(|each| each * f64::from(32 + problem.head_size + problem.value_size)),
+            None => [60.0, 25.0].map(|each| each * f64::from(32 + problem.head_size + problem.value_size)),
             Some(_) => {
-                let products = f64::from(tile.rows * tile.keys * (tile.width + 32)) / 800.0;
-                let copies = f64::from(tile.stage_bytes()) / 40.0;
-                [1.6 * (products + copies), products + copies]
+                let products = f64::from(tile.rows * tile.keys * (tile.width + 48)) / 580.0;
+                let copies = f64::from(tile.stage_bytes()) / 24.0;
+                [2.0 * products + 1.15 * copies, products + copies]
             }
         }
     }
 
     fn seconds(&self, problem: &Problem, limits: &Limits) -> f64 {
-        let (tile, sequences, rows) = (self.variant.tile, f64::from(problem.sequences), problem.rows());
+        let (tile, heads, rows) = (self.variant.tile, f64::from(heads(problem)), problem.rows());
         let keys_of = |row: u32| {
             let token = |row: u32| row.min(rows - 1) / problem.group.get();
             f64::from(problem.visible(token(row), token(row + tile.rows - 1), problem.keys).count())
         };
-        let last_tile = (self.tiles(problem) - 1) * tile.rows;
-        let (most_keys, mean_keys) = (keys_of(0).max(keys_of(last_tile)), (keys_of(0) + keys_of(last_tile)) / 2.0);
-        let fill = if has_lengths(problem) { 1.0 / RAGGEDNESS.min(sequences) } else { 1.0 };
-        let pieces = (f64::from(self.shares) / sequences).max(1.0);
-        let longest = if self.shares == 0 { most_keys } else { most_keys * fill / pieces };
+        let ends = [keys_of(0), keys_of((self.tiles(problem) - 1) * tile.rows)];
+        let fill = if has_lengths(problem) && problem.sequences > 1 { 1.0 / RAGGEDNESS } else { 1.0 };
+        // The heads in a block's share, and its keys: at the most, and on average.
+        let (parts, [most_keys, mean_keys]) = match self.shares {
+            None => (1.0, [ends[0].max(ends[1]), fill * (ends[0] + ends[1]) / 2.0]),
+            Some(shares) => {
+                let part = heads / f64::from(shares);
+                let keys = (fill * part * f64::from(span(problem).div_ceil(GRAIN))).ceil() * f64::from(GRAIN);
+                (part + 1.0, [keys; 2])
+            }
+        };
 
         let (steps, [alone, shared]) = (|keys: f64| (keys / f64::from(tile.keys)).ceil(), self.step_clocks(problem));
-        let heads = sequences * f64::from(problem.kv_heads.get());
-        let blocks_per_sm =
-            (heads * f64::from(self.tiles(problem)) * pieces / f64::from(limits.multiprocessors)).ceil();
-        let busy = blocks_per_sm * (BLOCK_CLOCKS / 2.0 + steps(mean_keys * fill / pieces) * shared);
-        let clocks = busy.max(BLOCK_CLOCKS + steps(longest) * alone);
+        let [busy, longest] = [(0.5, mean_keys, shared), (1.0, most_keys, alone)]
+            .map(|(part, keys, step)| part * parts * TILE_CLOCKS + steps(keys) * step);
+        let blocks = f64::from(self.blocks(problem));
+        let on_sms = ((blocks / f64::from(limits.multiprocessors)).ceil() * busy).max(longest) / limits.clock_hz;
         let key_bytes = f64::from(problem.head_size + problem.value_size) * problem.dtype.bytes() as f64;
-        let memory = heads * f64::from(span(problem)) * fill * key_bytes / limits.memory_bytes_per_second;
-        let kernel = (clocks / limits.clock_hz).hypot(memory / MEMORY_EFFICIENCY);
-        if self.shares == 0 {
-            return LAUNCH_SECONDS + kernel;
-        }
-        let merge_clocks = MERGE_CLOCKS_PER_PIECE * pieces + 3.0 * heads * f64::from(rows);
-        let partials = self.scratch_bytes(problem) as f64 / limits.memory_bytes_per_second;
-        2.0 * LAUNCH_SECONDS + kernel + merge_clocks / limits.clock_hz + 2.0 * partials
+        let in_memory =
+            heads * f64::from(span(problem)) * fill * key_bytes / (MEMORY_EFFICIENCY * limits.memory_bytes_per_second);
+        // Memory is kept busy only while a whole wave of blocks runs.
+        let waves = (blocks / f64::from(limits.multiprocessors * self.resident(problem, limits))).max(1.0);
+        let in_memory = (in_memory / waves * waves.floor()
+            + if waves.fract() > 0.0 { longest / limits.clock_hz } else { 0.0 })
+        .max(in_memory);
+        let kernel = LAUNCH_SECONDS + on_sms.max(in_memory) + 0.1 * on_sms.min(in_memory);
+        let Some(shares) = self.shares else { return kernel };
+        let merge_clocks = MERGE_CLOCKS[0] * f64::from(shares) / heads + MERGE_CLOCKS[1] * heads * f64::from(rows);
+        kernel
+            + LAUNCH_SECONDS
+            + merge_clocks / limits.clock_hz
+            + self.scratch_bytes(problem) as f64 / limits.memory_bytes_per_second
     }
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
@@ -160,14 +162,14 @@ impl Setup {
         let params = Params {
             problem: *problem,
             tiles: Divisor::new(self.tiles(problem)),
-            shares: self.shares,
-            partials: if self.shares == 0 { 0 } else { call.scratch(self.scratch_bytes(problem))? },
+            shares: Divisor::new(self.shares.unwrap_or(1)),
+            partials: if self.shares.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 },
             aligned: rows.map(|(matrix, &columns, bytes)| is_aligned(matrix, columns, bytes)),
         };
         let launch = Launch { shared_bytes: self.shared_bytes(problem), ..Launch::new([self.blocks(problem), 1, 1]) };
         call.launch(&self.variant.kernel, launch, &params)?;
-        if self.shares != 0 {
-            call.launch(&MERGE, Launch::new([problem.sequences * problem.heads() * problem.queries, 1, 1]), &params)?;
+        if self.shares.is_some() {
+            call.launch(&MERGE, Launch::new([heads(problem) * problem.rows(), 1, 1]), &params)?;
         }
         Ok(())
     }
@@ -176,8 +178,8 @@ impl Setup {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.shares {
-            0 => write!(f, "whole"),
-            shares => write!(f, "in {shares} shares"),
+            None => write!(f, "whole"),
+            Some(shares) => write!(f, "in {shares} shares"),
         }
     }
 }

@@ -3,15 +3,11 @@
 //! A warp holds a strip of 16 rows. Element `4·j + 2·h + e` of a lane's slice is at row `lane / 4 + 8·h` and column
 //! `8·j + 2·(lane % 4) + e`. So a lane has two rows, and shares each with three others.
 
-use super::element;
 use super::softmax::Softmax;
-use super::work::Query;
-use crate::abi::DType;
-use crate::abi::attention::{Problem, Scale, Span};
-use crate::abi::gemm::Matrix;
+use crate::abi::attention::{Scale, Span};
 use crate::number::Half;
-use crate::ptx::float::{exp2, fma_f32, hidden_stride, opaque};
-use crate::ptx::memory::{Words, load_if};
+use crate::ptx::float::{exp2, fma_f32, opaque};
+use crate::ptx::memory::Words;
 use crate::ptx::warp;
 
 /// Up to this, the product of a row's maximum and the scale may be rounded: that moves a weight by under 0.3%, which is
@@ -54,59 +50,6 @@ pub fn hide(scores: &mut [f32], first_key: i32, sees: [Span; 2]) {
                 scores[bit / 2 * 4 + 2 * row + bit % 2] = f32::NEG_INFINITY;
             }
         }
-    }
-}
-
-/// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before [`hide`], which must
-/// cover the keys below 0 and from `end` on.
-///
-/// # Safety
-/// `p` describes live memory, which has these queries, and keys up to `end`.
-#[inline(always)]
-pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: i32, end: u32, queries: [Query; 2]) {
-    let first = first_key + first_column() as i32;
-    for i in 0..scores.len() {
-        scores[i] *= p.scale.early;
-    }
-    macro_rules! with_each {
-        ($matrix:expr, |$score:ident, $present:ident, $address:ident| $new:expr) => {
-            for_each_address(
-                &$matrix,
-                queries,
-                first,
-                scores.len(),
-                #[inline(always)]
-                |i, $address| {
-                    let ($score, $present) = (scores[i], ((first + column_of(i) as i32) as u32) < end);
-                    // SAFETY: only elements that are present are read.
-                    scores[i] = unsafe { $new };
-                },
-            )
-        };
-    }
-    match (p.bias.address, p.bias_dtype) {
-        (0, _) => {}
-        (_, DType::F32) => with_each!(p.bias, |score, present, at| score + element::load(DType::F32, present, at)),
-        _ => with_each!(p.bias, |score, present, at| score + element::load(T::DTYPE, present, at)),
-    }
-    if p.mask.address != 0 {
-        with_each!(p.mask, |score, present, at| if load_if(present, at, 1)[0] == 0 {
-            f32::NEG_INFINITY
-        } else {
-            score
-        });
-    }
-}
-
-/// Visits the addresses of a lane's `count` elements of `matrix`, from the column `first` on.
-#[inline(always)]
-fn for_each_address(matrix: &Matrix, queries: [Query; 2], first: i32, count: usize, mut visit: impl FnMut(usize, u64)) {
-    let stride = hidden_stride(matrix.col_stride);
-    let start = |query: Query| query.at(matrix, 0).wrapping_add_signed(stride.wrapping_mul(first.into()));
-    let mut rows = [start(queries[0]), start(queries[1])];
-    for i in 0..count {
-        visit(i, rows[row_of(i)]);
-        rows[row_of(i)] = rows[row_of(i)].wrapping_add_signed(stride.wrapping_mul(if i % 2 == 0 { 1 } else { 7 }));
     }
 }
 

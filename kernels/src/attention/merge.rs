@@ -1,7 +1,7 @@
 //! Joins the pieces of each row, in their own order, so the bits do not depend on which block ended first.
 
 use super::element;
-use super::pieces::Slots;
+use super::pieces::{Line, slot};
 use super::softmax::Softmax;
 use super::work::{Query, partial};
 use crate::abi::attention::tiled::Params;
@@ -26,27 +26,31 @@ pub unsafe fn run(params: &Params) {
     grid::wait_for_previous();
     grid::release_next();
     // SAFETY: the caller's promise.
-    let slots = unsafe { Slots::find(params, |slots| slots.sequence == sequence) };
-    // A sequence of one piece is in the output already.
-    if slots.count == 1 {
+    let line = unsafe { Line::new(params) };
+    let grains = line.grains_of(sequence);
+    let start = line.start_of(sequence) + kv_head * grains;
+    let first_share = start / line.share;
+    let pieces = (start + grains - 1) / line.share + 1 - first_share;
+    // A head that one block had to itself is in the output already.
+    if pieces == 1 {
         return;
     }
 
     let (mut softmax, mut values) = (Softmax::EMPTY, [0.0f32; 2]);
-    for batch in 0..slots.count.div_ceil(BATCH as u32) {
+    for batch in 0..pieces.div_ceil(BATCH as u32) {
         keep_rolled();
         let first = batch * BATCH as u32;
         let mut loaded = [[[0; 4]; 2]; BATCH];
         for i in 0..BATCH {
             let piece = first + i as u32;
-            let (exists, address) = (piece < slots.count, partial(params, slots.first + piece, kv_head, row));
+            let (exists, address) = (piece < pieces, partial(params, slot(first_share + piece, piece != 0), row));
             let own = address + u64::from(8 + 4 * column);
             // SAFETY: each piece wrote its partial result, which has an even number of columns.
             loaded[i] = unsafe { [load_if(exists, address, 8), load_if(exists & (column < p.value_size), own, 8)] };
         }
         for i in 0..BATCH {
             let [summary, theirs] = loaded[i];
-            let max = if first + (i as u32) < slots.count { f32::unpack(summary, 0) } else { f32::NEG_INFINITY };
+            let max = if first + (i as u32) < pieces { f32::unpack(summary, 0) } else { f32::NEG_INFINITY };
             let factors = softmax.absorb(Softmax { max, sum: f32::unpack(summary, 1) }, &p.scale);
             for e in 0..2 {
                 values[e] = f32::unpack(theirs, e).fma(factors[1], values[e] * factors[0]);

@@ -1,65 +1,115 @@
-//! Cutting sequences' keys into pieces, so that few queries can fill a GPU.
+//! Sharing out the keys, so that few queries can fill a GPU.
 //!
-//! The host does not know the lengths, so it fixes only the number of slots. Every warp then reads all the lengths and
-//! comes to the same answer: pieces of about one size, so that a long sequence gets many slots and a short one few.
+//! The keys of every head of every sequence are laid end to end, and that line is cut into equal shares, one for each
+//! block. A share may thus hold the end of one head, some whole ones and the start of another. The host does not know the
+//! lengths, so every warp reads them all and works out the same cut.
 
 use super::keys;
+use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{GRAIN, Params};
 use crate::ptx::float::keep_rolled;
 use crate::ptx::warp;
 
-/// The slots of one sequence, one for each of its pieces.
-#[derive(Clone, Copy)]
-pub struct Slots {
-    pub sequence: u32,
-    pub first: u32,
-    pub count: u32,
+/// How many grains of the line each head of a sequence takes. One with no keys still has its zeros to write.
+#[inline(always)]
+pub fn grains(p: &Problem, length: u32) -> u32 {
+    p.visible(0, p.queries - 1, length).count().div_ceil(GRAIN).max(1)
 }
 
-impl Slots {
-    /// Those of the one sequence that is `wanted`. If there is none, the count is 0.
-    ///
-    /// # Safety
-    /// The whole warp calls it. `params` describes live memory, and has shares. The kernel ahead has ended.
-    #[inline(always)]
-    pub unsafe fn find(params: &Params, wanted: impl Fn(&Self) -> bool) -> Self {
-        let (p, lane) = (&params.problem, warp::lane());
-        let rounds = p.sequences.div_ceil(32);
-        let grains = |sequence: u32| {
-            // SAFETY: the caller's promise.
-            let length = unsafe { keys::length(p, sequence.min(p.sequences - 1)) };
-            p.visible(0, p.queries - 1, length).count().div_ceil(GRAIN).max(1) * u32::from(sequence < p.sequences)
-        };
-        let mut own = 0;
-        for round in 0..rounds {
-            keep_rolled();
-            own += grains(32 * round + lane);
-        }
-        let piece_grains = sums(own).1.div_ceil(params.shares);
+/// The line of keys, in grains. Its methods are for whole warps.
+pub struct Line<'a> {
+    p: &'a Problem,
+    length: u32,
+    /// The length of every share but the last.
+    pub share: u32,
+}
 
-        let (mut found, mut taken) = (Self { sequence: 0, first: 0, count: 0 }, 0);
-        for round in 0..rounds {
-            keep_rolled();
-            let count = grains(32 * round + lane).div_ceil(piece_grains);
-            let (before, all) = sums(count);
-            let slots = Self { sequence: 32 * round + lane, first: taken + before, count };
-            if wanted(&slots) {
-                found = slots;
-            }
-            taken += all;
+impl<'a> Line<'a> {
+    /// # Safety
+    /// `params` describes live memory, and has shares. The kernel ahead has ended.
+    #[inline(always)]
+    pub unsafe fn new(params: &'a Params) -> Self {
+        let p = &params.problem;
+        let length = Self { p, length: 0, share: 0 }.start_of(p.sequences);
+        Self { p, length, share: params.shares.divide(length - 1).0 + 1 }
+    }
+
+    /// The grains of each head of `sequence`.
+    #[inline(always)]
+    pub fn grains_of(&self, sequence: u32) -> u32 {
+        // SAFETY: the promise made to `new`.
+        grains(self.p, unsafe { keys::length(self.p, sequence.min(self.p.sequences - 1)) })
+    }
+
+    /// Where the first head of `sequence` starts.
+    #[inline(always)]
+    pub fn start_of(&self, sequence: u32) -> u32 {
+        if self.p.lengths.address == 0 {
+            return sequence * self.grains_of(0) * self.p.kv_heads.get();
         }
-        Self { sequence: sums(found.sequence).1, first: sums(found.first).1, count: sums(found.count).1 }
+        let mut own = 0;
+        for round in 0..sequence.div_ceil(32) {
+            keep_rolled();
+            let other = 32 * round + warp::lane();
+            own += self.grains_of(other) * u32::from(other < sequence);
+        }
+        sums(own).1 * self.p.kv_heads.get()
+    }
+
+    /// The sequence that has the grain at `position`, which is on the line.
+    #[inline(always)]
+    fn sequence_at(&self, position: u32) -> u32 {
+        let position = self.p.kv_heads.divide(position).0;
+        if self.p.lengths.address == 0 {
+            return position / self.grains_of(0);
+        }
+        let (mut ended, mut passed) = (0, 0);
+        while passed <= position {
+            keep_rolled();
+            let (through, all) = sums(self.grains_of(ended + warp::lane()));
+            ended += warp::ballot(passed + through <= position).count_ones();
+            passed += all;
+        }
+        ended
+    }
+
+    /// The share numbered `index`. The last ones may be empty.
+    #[inline(always)]
+    pub fn cut(&self, index: u32) -> Share {
+        let start = (index * self.share).min(self.length);
+        let sequence = self.sequence_at(start.min(self.length - 1));
+        let (within, grains) = (start - self.start_of(sequence), warp::from_lane(self.grains_of(sequence), 0));
+        let left = self.share.min(self.length - start);
+        Share { head: sequence * self.p.kv_heads.get() + within / grains, offset: within % grains, left }
     }
 }
 
-/// The sum of the values of the lanes below this one, and that of all.
+/// What is left of a block's share.
+#[derive(Clone, Copy)]
+pub struct Share {
+    /// The head of keys that comes next, counting through all sequences.
+    pub head: u32,
+    /// How many of that head's grains belong to earlier shares.
+    pub offset: u32,
+    pub left: u32,
+}
+
+/// Where a piece of a head leaves its partial results. Only a share's first and last heads can be in pieces, and only the
+/// first can have begun in an earlier share.
+#[inline(always)]
+pub fn slot(share: u32, begun_earlier: bool) -> u32 {
+    2 * share + u32::from(!begun_earlier)
+}
+
+/// The sum of the values of this lane and those below it, and that of all.
 #[inline(always)]
 fn sums(value: u32) -> (u32, u32) {
-    let (mut before, mut all) = (0, value);
+    let (mut through, mut all) = (value, value);
     for bit in 0..5 {
         let others = warp::from_partner(all, 1 << bit);
-        before += if warp::lane() >> bit & 1 == 1 { others } else { 0 };
+        through += if warp::lane() >> bit & 1 == 1 { others } else { 0 };
         all += others;
     }
-    (before, all)
+    // The last shuffle tells ptxas that all lanes agree, so what follows from it can live in uniform registers.
+    (through, warp::from_lane(all, 0))
 }

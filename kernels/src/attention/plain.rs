@@ -5,13 +5,13 @@
 
 use super::element;
 use super::softmax::Softmax;
-use super::work::Work;
+use super::work::{self, Work};
 use crate::abi::DType;
 use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
 use crate::abi::attention::{MAX_HEAD_SIZE, Problem};
 use crate::gemm::operand::step;
 use crate::number::{Number, Real};
-use crate::ptx::float::keep_rolled;
+use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{dynamic_shared, load_if, load_shared, shared};
 use crate::ptx::warp;
 use cuda_std::thread;
@@ -21,16 +21,29 @@ const WARPS: u32 = TILE.warps[0];
 const ROWS: usize = (TILE.rows / WARPS) as usize;
 const COLUMNS: usize = MAX_HEAD_SIZE as usize / 32;
 
-/// Computes one tile.
+/// Computes one block's share.
 ///
 /// # Safety
 /// The launch is as the variant's row says, with `plain_shared_bytes`. `params` describes live memory.
 #[inline(always)]
 pub unsafe fn run(params: &Params) {
-    // SAFETY: the caller's promise. A barrier parts each filling of shared memory from the reads before and after it.
+    // SAFETY: the caller's promise.
     unsafe {
-        let Some(work) = Work::begin(params, TILE) else { return };
-        let (p, lane, first_row) = (&params.problem, warp::lane(), warp::index() * ROWS as u32);
+        work::for_each(
+            params,
+            TILE.rows,
+            #[inline(always)]
+            |work| attend(params, work),
+        )
+    }
+}
+
+/// Takes one tile of queries through its keys.
+#[inline(always)]
+unsafe fn attend(params: &Params, work: &Work) {
+    // SAFETY: the work is within the problem. Barriers part each filling of shared memory from the reads around it.
+    unsafe {
+        let (p, lane, first_row) = (&params.problem, warp::lane_here(), warp::index() * ROWS as u32);
         let queries = Floats { start: dynamic_shared(), pitch: plain_pitch(p.head_size, p.value_size) };
         // Keys and values take turns in one buffer.
         let buffer = Floats { start: queries.at(TILE.rows, 0), ..queries };
@@ -39,10 +52,11 @@ pub unsafe fn run(params: &Params) {
         let (mut softmax, mut out) = ([Softmax::EMPTY; ROWS], [[0.0; COLUMNS]; ROWS]);
         for turn in 0..work.keys.count().div_ceil(TILE.keys) {
             let key = work.keys.start + turn * TILE.keys + lane;
-            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.k, key, true), p.k.col_stride, p.head_size);
+            let page = work.page(p, key);
+            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.k, key, page), p.k.col_stride, p.head_size);
             let mut weights = products(queries, first_row, buffer, p.head_size);
             for i in 0..ROWS {
-                let score = score(p, &work, first_row + i as u32, key, weights[i]);
+                let score = score(p, work, hidden(first_row) + i as u32, key, weights[i]);
                 let shrink = softmax[i].raise(warp::combine(score, 32, f32::max), &p.scale);
                 weights[i] = softmax[i].weight(score, &p.scale);
                 softmax[i].sum += weights[i];
@@ -50,7 +64,7 @@ pub unsafe fn run(params: &Params) {
                     out[i][j] *= shrink;
                 }
             }
-            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.v, key, true), p.v.col_stride, p.value_size);
+            buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.v, key, page), p.v.col_stride, p.value_size);
             add_weighted(&mut out, weights, buffer, p.value_size);
         }
 
@@ -100,15 +114,13 @@ unsafe fn score(p: &Problem, work: &Work, row: u32, key: u32, product: f32) -> f
 /// Adds each key's row of `values`, times the weights that its lane holds.
 #[inline(always)]
 unsafe fn add_weighted(out: &mut [[f32; COLUMNS]; ROWS], weights: [f32; ROWS], values: Floats, value_size: u32) {
-    for key in 0..TILE.keys {
+    for key in 0..hidden(TILE.keys) {
         keep_rolled();
         let weights = weights.map(|weight| f32::from_bits(warp::from_lane(weight.to_bits(), key)));
         for j in 0..COLUMNS {
-            if 32 * j as u32 >= value_size {
-                break;
-            }
+            let address = values.at(key, 32 * j as u32 + warp::lane());
             // SAFETY: the caller has filled it, up to a multiple of 32 columns.
-            let value = unsafe { shared::<f32>(values.at(key, 32 * j as u32 + warp::lane())).read() };
+            let value = if 32 * (j as u32) < value_size { unsafe { shared::<f32>(address).read() } } else { 0.0 };
             for i in 0..ROWS {
                 out[i][j] = weights[i].fma(value, out[i][j]);
             }
@@ -133,10 +145,11 @@ impl Floats {
     /// zeros up to a multiple of 32. The address 0 gives only zeros. The whole block calls it.
     #[inline(always)]
     unsafe fn fill(&self, rows: u32, dtype: DType, address: u64, stride: i64, size: u32) {
+        let first_row = warp::index();
         thread::sync_threads();
         for column in (0..size.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
             keep_rolled();
-            for row in (0..rows / WARPS).map(|turn| turn * WARPS + thread::thread_idx_x() / 32) {
+            for row in (0..rows / WARPS).map(|turn| turn * WARPS + first_row) {
                 let start = warp::address_from_lane(address, row);
                 // SAFETY: the caller has those elements. The barrier ended all reads, and this place is this thread's.
                 unsafe {

@@ -4,15 +4,17 @@
 //! keys once for all of them. In decoding, where each head has one query, they are all the rows there are.
 
 use super::keys;
-use super::pieces::Slots;
+use super::pieces::{self, Line, Share};
 use super::softmax::Softmax;
-use crate::abi::DType;
-use crate::abi::attention::tiled::{Params, Tile, partial_bytes};
+use crate::abi::attention::tiled::{GRAIN, Params, partial_bytes};
 use crate::abi::attention::{Problem, Span};
 use crate::abi::gemm::Matrix;
+use crate::abi::{DType, Fault};
+use crate::fault::report_if;
 use crate::number::Number;
-use crate::ptx::grid;
-use crate::ptx::memory::store_if;
+use crate::ptx::float::keep_rolled;
+use crate::ptx::memory::{load_if, store_if};
+use crate::ptx::{grid, warp};
 use cuda_std::thread;
 
 /// One row of Q, and so of the output, the mask and the bias.
@@ -57,11 +59,9 @@ pub struct Work {
     first_row: u32,
     /// The sequence's length.
     pub length: u32,
-    /// Whole steps, but for the last piece, which ends where the tile's last query stops seeing.
     pub keys: Span,
-    slot: u32,
-    /// Whether other blocks have other keys for the same rows.
-    pub is_piece: bool,
+    /// Where its results wait for the merge, if other blocks have other keys for the same rows.
+    pub slot: Option<u32>,
 }
 
 /// Where one row's weighted values go.
@@ -75,60 +75,78 @@ pub struct Outlet {
     pub columns: u32,
 }
 
-impl Work {
-    /// Waits for the kernel ahead, and finds this block's work. A slot that no sequence needs has none.
-    ///
-    /// # Safety
-    /// The whole block calls it. `params` describes live memory, and the grid.
-    #[inline(always)]
-    pub unsafe fn begin(params: &Params, tile: Tile) -> Option<Self> {
-        let p = &params.problem;
-        let (rest, turn) = params.tiles.divide(thread::block_idx_x());
-        let (slot, kv_head) = p.kv_heads.divide(rest);
-        // Later rows see more keys under a causal mask, so they start first.
-        let first_row = (params.tiles.get() - 1 - turn) * tile.rows;
-        grid::wait_for_previous();
-        grid::release_next();
+/// Waits for the kernel ahead, and then has `compute` do each part of this block's share, for its tile of `rows`.
+///
+/// # Safety
+/// The whole block calls it. `params` describes live memory, and the grid.
+#[inline(always)]
+pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work)) {
+    let (p, is_cut) = (&params.problem, params.partials != 0);
+    let (index, turn) = params.tiles.divide(thread::block_idx_x());
+    // Later rows see more keys under a causal mask, so they start first.
+    let first_row = (params.tiles.get() - 1 - turn) * rows;
+    grid::wait_for_previous();
+    grid::release_next();
 
-        let Slots { sequence, first, count } = match params.shares {
-            0 => Slots { sequence: slot, first: slot, count: 1 },
-            // SAFETY: the caller's promise.
-            _ => unsafe { Slots::find(params, |slots| slot.wrapping_sub(slots.first) < slots.count) },
-        };
-        if count == 0 {
-            return None;
-        }
+    // SAFETY: the caller's promise.
+    let mut share =
+        if is_cut { unsafe { Line::new(params) }.cut(index) } else { Share { head: index, offset: 0, left: 1 } };
+    while share.left != 0 {
+        keep_rolled();
+        let (sequence, kv_head) = p.kv_heads.divide(share.head);
         // SAFETY: the caller's promise.
-        let length = unsafe { keys::length(p, sequence) };
+        let length = warp::from_lane(unsafe { keys::length(p, sequence) }, 0);
+        let grains = pieces::grains(p, length);
+        let taken = if is_cut { share.left.min(grains - share.offset) } else { grains };
+        let start = p.visible(0, 0, length).start + share.offset * GRAIN;
         let token = |row: u32| p.group.divide(row.min(p.rows() - 1)).0;
-        let all = p.visible(token(first_row), token(first_row + tile.rows - 1), length);
-        let each = all.count().div_ceil(count).next_multiple_of(tile.keys);
-        let bound = |piece: u32| (all.start + piece * each).min(all.end);
-        let keys = Span { start: bound(slot - first), end: bound(slot - first + 1) };
-        Some(Self { sequence, kv_head, first_row, length, keys, slot, is_piece: count > 1 })
+        let seen = p.visible(token(first_row), token(first_row + rows - 1), length);
+        let keys = seen.within(Span { start, end: start + taken * GRAIN });
+        let slot = (taken != grains).then_some(pieces::slot(index, share.offset != 0));
+        share = Share { head: share.head + 1, offset: 0, left: share.left.saturating_sub(taken) };
+        compute(&Work { sequence, kv_head, first_row, length, keys, slot });
     }
+}
 
+impl Work {
     /// The query in one `row` of the tile. Rows past the last repeat it, and are never stored.
     #[inline(always)]
     pub fn query(&self, p: &Problem, row: u32) -> Query {
         Query::packed(p, self.sequence, self.kv_head, (self.first_row + row).min(p.rows() - 1))
     }
 
-    /// The keys in the window of one `row` of the tile.
+    /// This work's keys that are in the window of one `row` of the tile.
     #[inline(always)]
     pub fn visible(&self, p: &Problem, row: u32) -> Span {
         let token = self.query(p, row).token;
-        p.visible(token, token, self.length)
+        p.visible(token, token, self.length).within(self.keys)
     }
 
-    /// As [`keys::locate`]. Keys past this work's last are not wanted.
+    /// What the page table says of `key`, if there is a table and the key is not past this work's last.
     ///
     /// # Safety
     /// `p` describes live memory.
     #[inline(always)]
-    pub unsafe fn locate(&self, p: &Problem, matrix: &Matrix, key: u32, wanted: bool) -> u64 {
+    pub unsafe fn page(&self, p: &Problem, key: u32) -> u32 {
+        let entry = p.pages.at([0, 0], self.sequence, p.page_size.divide(key).0);
         // SAFETY: the caller's promise. The work's keys are within the sequence's length.
-        unsafe { keys::locate(p, matrix, [self.kv_head, self.sequence], key, wanted & (key < self.keys.end)) }
+        unsafe { load_if((p.pages.address != 0) & (key < self.keys.end), entry, 4)[0] }
+    }
+
+    /// The address of a key's row in `matrix`, which is K or V, given its [`page`](Self::page). It is 0 for a key past this
+    /// work's last, or on a page out of range, which is reported. Such a row must become zeros: even with no weight, a NaN
+    /// would spoil a sum.
+    ///
+    /// # Safety
+    /// `p` describes live memory.
+    #[inline(always)]
+    pub unsafe fn locate(&self, p: &Problem, matrix: &Matrix, key: u32, page: u32) -> u64 {
+        let (page, wanted) = (if p.pages.address == 0 { self.sequence } else { page }, key < self.keys.end);
+        let (is_bad, address) =
+            (wanted & (page >= p.page_count), matrix.at([self.kv_head, page], p.page_size.divide(key).1, 0));
+        // SAFETY: only a page table can give a bad page, and with one there is a record.
+        unsafe { report_if(is_bad, p.fault, Fault::Index, (page as i32).into(), p.page_count.into()) };
+        if wanted & !is_bad { address } else { 0 }
     }
 
     /// Stores what is to be kept of one row's `softmax`, whose sum is whole, and says where its values go. Those of a
@@ -141,8 +159,8 @@ impl Work {
         let (p, query) = (&params.problem, self.query(&params.problem, row));
         let exists = self.first_row + row < p.rows();
         let columns = if exists { p.value_size } else { 0 };
-        if self.is_piece {
-            let partial = partial(params, self.slot, self.kv_head, self.first_row + row);
+        if let Some(slot) = self.slot {
+            let partial = partial(params, slot, self.first_row + row);
             // SAFETY: the caller's promise.
             unsafe { store_if(exists & leads, partial, 8, f32::pack(&[softmax.max, softmax.sum])) };
             return Outlet { address: partial + 8, stride: 4, dtype: DType::F32, factor: 1.0, columns };
@@ -156,8 +174,8 @@ impl Work {
 
 /// The address of the partial result of one row.
 #[inline(always)]
-pub fn partial(params: &Params, slot: u32, kv_head: u32, row: u32) -> u64 {
+pub fn partial(params: &Params, slot: u32, row: u32) -> u64 {
     let p = &params.problem;
-    let index = u64::from(slot * p.kv_heads.get() + kv_head) * u64::from(p.rows()) + u64::from(row);
+    let index = u64::from(slot) * u64::from(p.rows()) + u64::from(row);
     params.partials + index * u64::from(partial_bytes(p.value_size))
 }

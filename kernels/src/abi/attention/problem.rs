@@ -89,6 +89,12 @@ impl Span {
     pub fn contains(self, key: u32) -> bool {
         key.wrapping_sub(self.start) < self.count()
     }
+
+    /// The part of it that is in `other`.
+    #[inline(always)]
+    pub fn within(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start).min(other.end), end: self.end.max(other.start).min(other.end) }
+    }
 }
 
 impl Problem {

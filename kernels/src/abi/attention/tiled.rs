@@ -1,23 +1,22 @@
-//! The kernels that give a block one tile of queries and one piece of their keys.
+//! The kernels that give a block one tile of queries and one share of the keys.
 
 use super::{MAX_HEAD_SIZE, Problem};
 use crate::abi::{DType, Divisor, Kernel, entry};
 
-/// Keys are shared out among pieces in runs of this many.
+/// Keys are shared out in runs of this many.
 pub const GRAIN: u32 = 128;
-/// The most sequences whose keys may be cut into pieces. Every block then reads all their lengths.
-pub const MAX_CUT_SEQUENCES: u32 = 256;
 
-/// One launch, with a block for each tile of each head of keys in each slot. A slot is one piece of one sequence.
+/// One launch, with a block for each tile of each share of the keys.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
     pub problem: Problem,
     /// How many tiles cover [`Problem::rows`].
     pub tiles: Divisor,
-    /// No piece is longer than the keys of all sequences over this number. If it is 0, nothing is cut.
-    pub shares: u32,
-    /// Where pieces leave their results: [`partial_bytes`] for each row of each head of keys in each slot.
+    /// Into how many equal shares all the keys are cut. They come to fewer than 2³⁰ grains.
+    pub shares: Divisor,
+    /// Where pieces of heads leave their results: [`partial_bytes`] for each row, twice for each share. If it is 0, nothing
+    /// is cut, and each share is one head of keys of one sequence.
     pub partials: u64,
     /// Whether the rows of Q, K and V are adjacent elements aligned to 16 bytes, and those of the output aligned pairs.
     pub aligned: [bool; 4],
@@ -94,7 +93,7 @@ pub const fn plain_shared_bytes(head_size: u32, value_size: u32) -> u32 {
     4 * (PLAIN_TILE.rows + PLAIN_TILE.keys) * plain_pitch(head_size, value_size)
 }
 
-/// Joins the pieces of sequences that were cut. It has a block for each row of the output, and a thread for two columns.
+/// Joins the pieces of heads that were cut. It has a block for each row of the output, and a thread for two columns.
 pub static MERGE: Kernel = entry! {
     name: "attention_merge", arch: 75, threads: MAX_HEAD_SIZE / 2, min_blocks: 4, shared_bytes: 0, tuned: true,
     waits: true, |p: &Params| crate::attention::merge::run(p)
@@ -146,7 +145,7 @@ macro_rules! variants {
 variants! {
     "mma_64":     (128, 64, 64),  warps [4, 1], stages 4, resident 2;
     "mma_128":    (128, 48, 128), warps [4, 1], stages 3, resident 2;
-    "mma_256":    (64, 64, 256),  warps [4, 1], stages 2, resident 2;
+    "mma_256":    (64, 48, 256),  warps [4, 1], stages 2, resident 2;
     "decode_64":  (16, 128, 64),  warps [1, 4], stages 5, resident 2;
     "decode_128": (16, 64, 128),  warps [1, 4], stages 5, resident 2;
     "decode_256": (16, 32, 256),  warps [1, 2], stages 5, resident 2;

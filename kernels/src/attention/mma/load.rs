@@ -28,6 +28,9 @@ pub struct Ring<S> {
     first: u32,
     /// The stage that was read last, and so is filled next.
     spent: u32,
+    /// What the page table says of the row that this lane locates in the step being fetched. It is loaded early, or each
+    /// step would wait for it.
+    page: u32,
     shape: PhantomData<S>,
 }
 
@@ -38,7 +41,7 @@ impl<S: Shape> Ring<S> {
     /// Starts to copy Q to `queries`, and the first items to all stages but one, which follow it.
     ///
     /// # Safety
-    /// The whole block calls it. `params` describes live memory, and shared memory is unused.
+    /// The whole block calls it. `params` describes live memory, and no copy is in flight.
     #[inline(always)]
     pub unsafe fn start(params: &Params, work: &Work, queries: u32) -> Self {
         // A warp's lanes locate all its rows at once.
@@ -46,16 +49,20 @@ impl<S: Shape> Ring<S> {
         let (p, tile) = (&params.problem, S::TILE);
         let q = Source { matrix: &p.q, columns: p.head_size, aligned: params.aligned[0] };
         let first = queries + 2 * tile.rows * tile.width;
-        // SAFETY: the caller's promise. Q's copies join the first item's group.
+        let mut ring =
+            Self { first, spent: first + (tile.stages - 1) * tile.stage_bytes(), page: 0, shape: PhantomData };
+        thread::sync_threads();
+        // SAFETY: the barrier ended the last tile's use of shared memory. Q's copies join the first item's group.
         unsafe {
-            Self::copy_any(q, queries, tile.rows, |row| work.query(p, row).at(&p.q, 0));
+            ring.page = work.page(p, Self::located_key(work.keys.start));
+            Self::copy_any(q, queries, tile.rows, work.query(p, Self::located_row()).at(&p.q, 0));
             for item in 0..hidden(tile.stages - 1) {
                 keep_rolled();
                 let key = work.keys.start + item / 2 * tile.keys;
-                Self::fetch(params, work, first + item * tile.stage_bytes(), key, item % 2 == 1);
+                ring.fetch(params, work, first + item * tile.stage_bytes(), key, item % 2 == 1);
             }
         }
-        Self { first, spent: first + (tile.stages - 1) * tile.stage_bytes(), shape: PhantomData }
+        ring
     }
 
     /// Waits for the next item, which is the keys or the `values` from `key` on, and gives its stage. One barrier both
@@ -69,7 +76,7 @@ impl<S: Shape> Ring<S> {
         async_copy::wait(tile.stages - 2);
         thread::sync_threads();
         // SAFETY: the caller's promise, and the barrier.
-        unsafe { Self::fetch(params, work, self.spent, key + later / 2 * tile.keys, later % 2 == 1) };
+        unsafe { self.fetch(params, work, self.spent, key + later / 2 * tile.keys, later % 2 == 1) };
         let is_last = self.spent == self.first + (tile.stages - 1) * tile.stage_bytes();
         self.spent = if is_last { self.first } else { self.spent + tile.stage_bytes() };
         self.spent
@@ -100,7 +107,7 @@ impl<S: Shape> Ring<S> {
 
     /// Starts to copy the keys or the `values` from `key` on, as one group. Past the last key the group is empty.
     #[inline(always)]
-    unsafe fn fetch(params: &Params, work: &Work, stage: u32, key: u32, values: bool) {
+    unsafe fn fetch(&mut self, params: &Params, work: &Work, stage: u32, key: u32, values: bool) {
         let p = &params.problem;
         let source = match values {
             false => Source { matrix: &p.k, columns: p.head_size, aligned: params.aligned[1] },
@@ -111,8 +118,15 @@ impl<S: Shape> Ring<S> {
             if source.aligned & (p.pages.address == 0) & (key + S::TILE.keys <= work.keys.end) {
                 Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence], key, 0));
             } else if key < work.keys.end {
-                let locate = |row: u32| work.locate(p, source.matrix, key + row, row < S::TILE.keys);
-                Self::copy_any(source, stage, S::TILE.keys, locate);
+                Self::copy_any(
+                    source,
+                    stage,
+                    S::TILE.keys,
+                    work.locate(p, source.matrix, Self::located_key(key), self.page),
+                );
+                if values {
+                    self.page = work.page(p, Self::located_key(key + S::TILE.keys));
+                }
             }
         }
         async_copy::commit();
@@ -130,14 +144,24 @@ impl<S: Shape> Ring<S> {
         }
     }
 
-    /// Copies `rows` rows, wherever they are. `locate` gives the address of one, or 0 for a row of zeros.
-    ///
-    /// Each lane locates one of the rows that its warp will copy, so all lookups in a page table are a single load.
+    /// The row whose address this lane works out: one of those that its warp copies.
     #[inline(always)]
-    unsafe fn copy_any(source: Source, stage: u32, rows: u32, locate: impl Fn(u32) -> u64) {
+    fn located_row() -> u32 {
+        let (lane, together) = (warp::lane_here(), 32 / Self::CHUNKS);
+        Self::own().0 / together * together + lane % together + lane / together * Self::ROWS_PER_PASS
+    }
+
+    /// The key of that row, in the step from `key` on. Lanes that are left over repeat the step's last.
+    #[inline(always)]
+    fn located_key(key: u32) -> u32 {
+        key + Self::located_row().min(S::TILE.keys - 1)
+    }
+
+    /// Copies `rows` rows, wherever they are. Each lane has the address of its [`located_row`](Self::located_row), or 0 for
+    /// a row of zeros.
+    #[inline(always)]
+    unsafe fn copy_any(source: Source, stage: u32, rows: u32, located: u64) {
         let (own @ (row, chunk), together) = (Self::own(), 32 / Self::CHUNKS);
-        let lane = warp::lane_here();
-        let located = locate(row / together * together + lane % together + lane / together * Self::ROWS_PER_PASS);
         let address = |pass: u32| warp::address_from_lane(located, pass * together + row % together);
         let passes = rows / Self::ROWS_PER_PASS;
         // SAFETY: only elements of rows that were located are read, and each chunk of the stage is one thread's.

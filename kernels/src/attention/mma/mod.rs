@@ -4,12 +4,13 @@
 //! are rounded there into the left operand of the second product. With many rows, each warp has some of them and all
 //! the keys. With few, each has all of them and some of the keys, and the warps merge at the end.
 
+mod adjust;
 mod load;
 mod write;
 
 use super::fragments;
 use super::softmax::Softmax;
-use super::work::Work;
+use super::work::{self, Work};
 use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::gemm::mma::layout::{Layout, Reader};
@@ -26,16 +27,32 @@ struct Strip<const SUMS: usize> {
     values: [f32; SUMS],
 }
 
-/// Computes one tile. A warp has `STRIPS` strips; of each, a lane has `SCORES` scores in a step, and `SUMS` results.
+/// Computes one block's share. A warp has `STRIPS` strips; of each, a lane has `SCORES` scores in a step, and `SUMS` results.
 ///
 /// # Safety
 /// The launch is as the variant's row says. `params` describes live memory, with head sizes that the tile holds.
 #[inline(always)]
 pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(params: &Params) {
-    let (p, tile) = (&params.problem, S::TILE);
-    // SAFETY: the caller's promise. Each stage is read after the `next` that gives it, and before the one after.
+    // SAFETY: the caller's promise.
     unsafe {
-        let Some(work) = Work::begin(params, tile) else { return };
+        work::for_each(
+            params,
+            S::TILE.rows,
+            #[inline(always)]
+            |work| attend::<T, S, STRIPS, SCORES, SUMS>(params, work),
+        )
+    }
+}
+
+/// Takes one tile of queries through its keys.
+#[inline(always)]
+unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(
+    params: &Params,
+    work: &Work,
+) {
+    let (p, tile) = (&params.problem, S::TILE);
+    // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one after.
+    unsafe {
         let (warp, queries) = (warp::index(), warp::from_lane(dynamic_shared(), 0));
         let (warp_row, warp_column) = (warp % tile.warps[0], warp / tile.warps[0] % tile.warps[1]);
         let first_row = warp_row * 16 * STRIPS as u32;
@@ -43,12 +60,12 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
         let (seen_from, seen_to) =
             (work.visible(p, first_row + 16 * STRIPS as u32 - 1).start, work.visible(p, first_row).end);
 
-        let mut ring = Ring::<S>::start(params, &work, queries);
+        let mut ring = Ring::<S>::start(params, work, queries);
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
         let mut key = work.keys.start;
         while key < work.keys.end {
             keep_rolled();
-            let keys = ring.next(params, &work, key, false);
+            let keys = ring.next(params, work, key, false);
             // Hidden, or every address that the readers make would be kept in a register from step to step.
             let q = Reader::new(layout(tile.rows, tile.width, true), 0, hidden(warp_row) * 16 * STRIPS as u32, 0, true);
             let k =
@@ -63,7 +80,7 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
 
             let first_key = key + warp_column * tile.warp_keys();
             if p.adjusts_scores() | (first_key < seen_from) | (first_key + tile.warp_keys() > seen_to) {
-                mask::<T, STRIPS, SCORES>(p, &work, first_row, first_key, &mut scores);
+                mask::<T, STRIPS, SCORES>(p, work, first_row, first_key, &mut scores);
             }
             let mut weights = [[[0; 4]; 4]; STRIPS];
             for i in 0..STRIPS {
@@ -78,7 +95,7 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
                 }
             }
 
-            let values = ring.next(params, &work, key, true);
+            let values = ring.next(params, work, key, true);
             let v =
                 Reader::new(layout(tile.width, tile.keys, false), 0, 0, hidden(warp_column) * tile.warp_keys(), false);
             for step in 0..SCORES / 8 {
@@ -99,7 +116,7 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
         }
         if tile.warps[1] == 1 || write::gather::<S, SUMS>(p, queries, warp, &mut strips[0]) {
             for i in 0..STRIPS {
-                write::store::<T, SUMS>(params, &work, first_row + 16 * i as u32, &strips[i]);
+                write::store::<T, SUMS>(params, work, first_row + 16 * i as u32, &strips[i]);
             }
         }
     }
@@ -135,7 +152,7 @@ unsafe fn mask<T: Half, const STRIPS: usize, const SCORES: usize>(
         if p.adjusts_scores() {
             let queries = [work.query(p, row), work.query(p, row + 8)];
             // SAFETY: the caller's work is within the problem.
-            unsafe { fragments::adjust::<T>(p, &mut scores[i], first_key as i32, work.keys.end, queries) };
+            unsafe { adjust::adjust::<T>(p, &mut scores[i], first_key, work.keys.end, queries) };
         }
         fragments::hide(&mut scores[i], first_key as i32, [work.visible(p, row), work.visible(p, row + 8)]);
     }

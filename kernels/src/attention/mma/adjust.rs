@@ -1,0 +1,84 @@
+//! Masks and biases in memory, applied to scores in registers.
+
+use crate::abi::DType;
+use crate::abi::attention::Problem;
+use crate::abi::gemm::Matrix;
+use crate::attention::fragments::{column_of, first_column, row_of};
+use crate::attention::work::Query;
+use crate::gemm::operand::step;
+use crate::number::{Half, Number};
+use crate::ptx::float::hidden_stride;
+use crate::ptx::memory::{Words, load_if, prefetch_l1_if};
+use crate::ptx::warp;
+
+/// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before `hide`, which must
+/// cover the keys from `end` on.
+///
+/// # Safety
+/// `p` describes live memory, which has these queries, and keys up to `end`.
+#[inline(always)]
+pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: u32, end: u32, queries: [Query; 2]) {
+    for i in 0..scores.len() {
+        scores[i] *= p.scale.early;
+    }
+    let patch = Patch { queries, first_key, end };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (p.bias.address, p.bias_dtype) {
+            (0, _) => {}
+            (_, DType::F32) => patch.apply(&p.bias, 4, scores, |score, words, e| score + f32::unpack(words, e)),
+            _ => patch.apply(&p.bias, 2, scores, |score, words, e| score + T::unpack(words, e).widen()),
+        }
+        if p.mask.address != 0 {
+            let hide =
+                |score, words: Words, e: usize| if words[0] & 0xff << (8 * e) == 0 { f32::NEG_INFINITY } else { score };
+            patch.apply(&p.mask, 1, scores, hide);
+        }
+    }
+}
+
+/// The part of a mask or a bias that lies over a lane's scores.
+struct Patch {
+    queries: [Query; 2],
+    first_key: u32,
+    end: u32,
+}
+
+impl Patch {
+    /// Replaces each score by what `change` makes of it and of element `e` of some words loaded from `matrix`, whose
+    /// elements have `bytes` each.
+    #[inline(always)]
+    unsafe fn apply(
+        &self,
+        matrix: &Matrix,
+        bytes: usize,
+        scores: &mut [f32],
+        change: impl Fn(f32, Words, usize) -> f32,
+    ) {
+        let (first, keys) = (self.first_key + first_column(), 2 * scores.len() as u32);
+        let stride = hidden_stride(matrix.col_stride);
+        let mut rows = [self.queries[0].at(matrix, first), self.queries[1].at(matrix, first)];
+        let is_whole = self.first_key + keys <= self.end;
+        let in_pairs = is_whole & (stride == bytes as i64) & (rows[0] | rows[1]).is_multiple_of(2 * bytes as u64);
+        // SAFETY: only the elements of keys before `end` are read.
+        unsafe {
+            if warp::ballot(!in_pairs) == 0 {
+                for i in (0..scores.len() / 2).map(|pair| 2 * pair) {
+                    let words = load_if(true, rows[row_of(i)] + u64::from(column_of(i)) * bytes as u64, 2 * bytes);
+                    (scores[i], scores[i + 1]) = (change(scores[i], words, 0), change(scores[i + 1], words, 1));
+                }
+                // The next step waits for these at once, so they had better be near.
+                let ahead = 2 * keys - 8;
+                for row in rows {
+                    prefetch_l1_if(first + ahead < self.end, row + u64::from(ahead) * bytes as u64);
+                }
+                return;
+            }
+            for i in 0..scores.len() {
+                let present = first + column_of(i) < self.end;
+                scores[i] = change(scores[i], load_if(present, rows[row_of(i)], bytes), 0);
+                rows[row_of(i)] = step(rows[row_of(i)], if i % 2 == 0 { 1 } else { 7 }, stride);
+            }
+        }
+    }
+}
