@@ -16,7 +16,7 @@ use std::fmt;
 /// The keys and values of a section fill this share of L2, each half of which keeps its own copy of what its SMs read.
 const SHARE_OF_L2: f64 = 0.33;
 /// Multiplications and additions that an SM does in one clock, over a whole step.
-const PRODUCTS_PER_CLOCK: f64 = 1400.0;
+const PRODUCTS_PER_CLOCK: f64 = 1800.0;
 /// What a tile costs beyond its steps.
 const TILE_CLOCKS: f64 = 500.0;
 /// Setting up, filling the ring, and storing the last tile.
@@ -29,13 +29,13 @@ pub(super) struct Setup {
 
 /// Offers the narrowest kernel that holds the heads, if the TMA can move every array.
 pub(super) fn offer(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Plan)) {
-    let width = problem.head_size.max(problem.value_size);
-    let Some(variant) = VARIANTS.iter().find(|variant| variant.dtype == problem.dtype && variant.shape.width >= width)
-    else {
-        return;
+    let (width, adjusts) = (problem.head_size.max(problem.value_size), problem.adjusts_scores());
+    let suits = |variant: &&Variant| {
+        variant.dtype == problem.dtype && variant.shape.adjusts == adjusts && variant.shape.width >= width
     };
-    let plain = !problem.adjusts_scores() && problem.pages.address == 0 && problem.value_size.is_multiple_of(8);
-    if plain && limits.runs(variant.kernel.arch) && arrays(problem, variant.shape).iter().all(Tokens::suits_tma) {
+    let Some(variant) = VARIANTS.iter().find(suits).filter(|variant| limits.runs(variant.kernel.arch)) else { return };
+    let whole_runs = problem.value_size.is_multiple_of(8);
+    if problem.pages.address == 0 && whole_runs && arrays(problem, variant.shape).iter().all(Tokens::suits_tma) {
         let setup = Setup { variant };
         let seconds = setup.seconds(problem, limits);
         offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Hopper(setup) });
@@ -111,11 +111,17 @@ impl Setup {
         problem.sequences * problem.heads() * self.tiles(problem)
     }
 
+    /// As in [`Schedule::spare_rows`].
+    fn spare_rows(&self, problem: &Problem) -> u32 {
+        self.tiles(problem) * self.variant.shape.rows() - problem.queries.next_multiple_of(GROUP_ROWS)
+    }
+
     /// The steps of a head's first tile, and of its last.
     fn steps(&self, problem: &Problem) -> [u32; 2] {
         let shape = self.variant.shape;
-        [0, (self.tiles(problem) - 1) * shape.rows()].map(|first| {
-            let last = (first + shape.rows()).min(problem.queries) - 1;
+        [0, self.tiles(problem) - 1].map(|tile| {
+            let query = |row: u32| (tile * shape.rows() + row).saturating_sub(self.spare_rows(problem));
+            let (first, last) = (query(0), query(shape.rows()).min(problem.queries) - 1);
             problem.visible(first, last, problem.keys).count().div_ceil(shape.keys).max(1)
         })
     }
@@ -124,11 +130,6 @@ impl Setup {
     fn is_uneven(&self, problem: &Problem) -> bool {
         let sees_all = |query| problem.visible(query, query, problem.keys).count() == problem.keys;
         problem.lengths.address != 0 || !sees_all(0) || !sees_all(problem.queries - 1)
-    }
-
-    /// Whether blocks work in pairs, on neighbours in the schedule, and load their keys and values once for both.
-    fn pairs(&self, problem: &Problem) -> bool {
-        !self.is_uneven(problem) && (self.tiles(problem) * problem.group.get()).is_multiple_of(2)
     }
 
     fn seconds(&self, problem: &Problem, limits: &Limits) -> f64 {
@@ -152,6 +153,7 @@ impl Setup {
             section: Divisor::new(section * self.tiles(problem)),
             section_heads: [section, (heads % section).max(1)].map(Divisor::new),
             heads: Divisor::new(problem.heads()),
+            spare_rows: self.spare_rows(problem),
         })
     }
 
@@ -161,18 +163,11 @@ impl Setup {
         for (map, array) in maps.iter_mut().zip(&arrays) {
             *map = call.tensor_map(&array.describe(problem.dtype))?;
         }
-        let (limits, cluster) = (call.limits(), if self.pairs(problem) { 2 } else { 1 });
-        let resident = if cluster == 2 { 2 * limits.resident_clusters[2] } else { limits.multiprocessors };
-        let blocks = self.items(problem).min(resident);
-        let params = Params {
-            maps,
-            batch_masks: arrays.each_ref().map(Tokens::batch_masks),
-            schedule: self.schedule(call, problem, blocks)?,
-            sharing_log: cluster / 2,
-            problem: *problem,
-        };
-        let launch = Launch { cluster, shared_bytes: kernel.shared_bytes, ..Launch::new([blocks, 1, 1]) };
-        call.launch(kernel, launch, &params)
+        let blocks = self.items(problem).min(call.limits().multiprocessors);
+        let (batch_masks, schedule) =
+            (arrays.each_ref().map(Tokens::batch_masks), self.schedule(call, problem, blocks)?);
+        let launch = Launch { shared_bytes: kernel.shared_bytes, ..Launch::new([blocks, 1, 1]) };
+        call.launch(kernel, launch, &Params { maps, batch_masks, schedule, problem: *problem })
     }
 }
 

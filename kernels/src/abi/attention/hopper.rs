@@ -29,6 +29,9 @@ pub struct Schedule {
     pub section_heads: [Divisor; 2],
     /// The heads of a sequence.
     pub heads: Divisor,
+    /// How many rows before query 0 the first tile starts, a multiple of [`GROUP_ROWS`]. Rows that are to spare cost
+    /// least where causal tiles are shortest.
+    pub spare_rows: u32,
 }
 
 impl Schedule {
@@ -64,8 +67,6 @@ pub struct Params {
     /// For each array, clears the head or the sequence if it is broadcast along that.
     pub batch_masks: [[u32; 2]; 4],
     pub schedule: Schedule,
-    /// 1 if blocks come in clusters of two whose tiles see the same keys, and otherwise 0.
-    pub sharing_log: u32,
     pub problem: Problem,
 }
 
@@ -80,10 +81,12 @@ pub struct Shape {
     pub width: u32,
     /// How many steps' keys or values shared memory holds.
     pub stages: u32,
-    /// Whether Q moves on to registers, which spares the tensor cores a third of their reads for each step's scores.
-    pub holds_queries: bool,
+    /// How many of a thread's scores are weighed while the step before is still being added, each in a spare register.
+    pub early_scores: u32,
     /// Whether shared memory has room for the output on its way out.
     pub stages_output: bool,
+    /// Whether it applies a bias, a mask in memory and an early scale.
+    pub adjusts: bool,
     pub tweaks: u32,
 }
 
@@ -155,17 +158,33 @@ macro_rules! variant {
 }
 
 macro_rules! variants {
-    ($($width:literal: $shape:expr;)*) => {
+    ($($name:literal: $shape:expr;)*) => {
         &[$(
-            variant!(F16, F16, concat!("flash_f16_", $width), $shape),
-            variant!(Bf16, BF16, concat!("flash_bf16_", $width), $shape),
+            variant!(F16, F16, concat!("flash_f16_", $name), $shape),
+            variant!(Bf16, BF16, concat!("flash_bf16_", $name), $shape),
         )*]
     };
 }
 
-/// From the narrowest to the widest.
+const NARROW: Shape = Shape {
+    consumers: 3,
+    keys: 128,
+    width: 64,
+    stages: 8,
+    early_scores: 0,
+    stages_output: true,
+    adjusts: false,
+    tweaks: 0,
+};
+const MIDDLE: Shape = Shape { consumers: 2, width: 128, stages: 5, early_scores: 24, ..NARROW };
+const WIDE: Shape = Shape { keys: 64, width: 256, early_scores: 0, stages_output: false, ..MIDDLE };
+
+/// From the narrowest to the widest. Masks have kernels of their own, as their addresses take registers.
 pub static VARIANTS: &[Variant] = variants! {
-    64: Shape { consumers: 2, keys: 128, width: 64, stages: 8, holds_queries: true, stages_output: true, tweaks: 0 };
-    128: Shape { consumers: 2, keys: 128, width: 128, stages: 5, holds_queries: true, stages_output: true, tweaks: 0 };
-    256: Shape { consumers: 2, keys: 80, width: 256, stages: 4, holds_queries: false, stages_output: false, tweaks: 0 };
+    "64": NARROW;
+    "128": MIDDLE;
+    "256": WIDE;
+    "64_masked": Shape { consumers: 2, adjusts: true, ..NARROW };
+    "128_masked": Shape { early_scores: 0, adjusts: true, ..MIDDLE };
+    "256_masked": Shape { adjusts: true, ..WIDE };
 };

@@ -1,17 +1,15 @@
 //! The warpgroups that multiply.
 //!
-//! In one turn a consumer adds the last step's weighted values to its sums, and computes the next step's scores. That may
-//! be the first step of the next tile, so the tensor cores do not notice where one tile ends.
+//! In one turn a consumer computes a step's scores, and adds the weighted values of the step before to its sums. The two
+//! steps may belong to different tiles, so the tensor cores do not notice where one tile ends.
 
+use super::mask::Mask;
 use super::weights::{Rows, Weights};
 use super::work::Work;
 use super::{Inbox, Stages, Tile, output};
 use crate::abi::attention::hopper::{GROUP_ROWS, Params, WARP_ROWS};
-use crate::attention::fragments;
-use crate::gemm::hopper::swizzled;
-use crate::ptx::memory::Words;
 use crate::ptx::warpgroup::{self, Accumulators, Descriptor};
-use crate::ptx::{float, grid, memory, mma, tma, warp};
+use crate::ptx::{float, grid, memory, tma, warp};
 use crate::ring::Ring;
 use core::marker::PhantomData;
 
@@ -26,7 +24,7 @@ where
     [f32; SUMS]: Accumulators,
 {
     let (shape, problem, first_row) = (T::SHAPE, &p.problem, warp * WARP_ROWS);
-    let mut own = Consumer::<T>::new(p, warp);
+    let mut own = Consumer::<T>::new(warp);
     let (mut scores, mut sums, mut weights) = ([0.0; SCORES], [0.0; SUMS], Weights::default());
 
     // SAFETY: the caller's promise. Every branch around a `wgmma` or a turn goes the same way in all consumers. A stage
@@ -42,69 +40,67 @@ where
         own.score(&mut scores, &keys);
         own.pass_turn();
         warpgroup::wait_for_all(&mut scores);
-        own.release(&keys);
+        own.release_if(true, &keys);
 
         loop {
-            let (mut step, mut rows, mut started) = (work.first_step(problem, shape), Rows::EMPTY, false);
-            // A step that begins between these needs no mask.
-            let lowest = work.sees(problem, first_row + WARP_ROWS - 1).start as i32;
-            let highest = work.sees(problem, first_row).end as i32 - shape.keys as i32;
-            loop {
+            let (mut step, mask) = (work.first_step(problem, shape), Mask::new::<T>(problem, &work, first_row));
+            own.release_queries_if(step.is_last());
+            mask.apply::<T>(problem, &step, &mut scores);
+            let (mut rows, mut started) = (Rows::new::<T>(&problem.scale, &mut scores, &mut weights), false);
+            while !step.is_last() {
                 float::keep_rolled();
-                if !shape.holds_queries {
-                    own.release_queries_if(step.is_last());
-                }
-                if (step.first_key < lowest) | (step.first_key > highest) {
-                    let row = first_row + warp::lane_here() / 4;
-                    let sees = [work.sees(problem, row), work.sees(problem, row + 8)];
-                    fragments::hide(&mut scores, step.first_key, sees);
-                }
-                rows.weigh::<T>(&problem.scale, &mut scores, &mut weights, &mut sums, started);
-                if step.is_last() {
-                    break;
-                }
+                step.advance(shape);
                 let (values, keys) = (own.next_stage(), own.next_stage());
                 own.wait_for_turn();
-                own.add_values(&mut sums, &weights, &values, started);
-                if shape.tweaks & 2 != 0 {
-                    own.pass_turn();
-                }
                 own.score(&mut scores, &keys);
-                if shape.tweaks & 2 == 0 {
-                    own.pass_turn();
-                }
+                own.add_values(&mut sums, &weights, &values, started);
+                own.pass_turn();
                 warpgroup::wait::<1>();
-                warpgroup::pin(&mut sums);
-                own.release(&values);
-                warpgroup::wait_for_all(&mut scores);
-                own.release(&keys);
-                step.advance(shape);
-                started = true;
+                warpgroup::pin(&mut scores);
+                own.release_if(true, &keys);
+                own.release_queries_if(step.is_last());
+                mask.apply::<T>(problem, &step, &mut scores);
+                rows.add::<T>(
+                    &problem.scale,
+                    &mut scores,
+                    &mut weights,
+                    &mut sums,
+                    #[inline(always)]
+                    |sums, first_call| {
+                        // This returns at once. Without its branch, ptxas would move the next wait above the exponentials.
+                        if first_call {
+                            values.wait_until_full();
+                        }
+                        warpgroup::wait_for_all(sums);
+                        own.release_if(first_call, &values);
+                    },
+                );
+                // Hidden, or LLVM would copy the loop for its first step.
+                started = float::hidden(1) != 0;
             }
 
-            let values = own.next_stage();
-            let early = if shape.holds_queries { Some(own.receive()) } else { None };
-            own.wait_for_turn();
-            own.add_values(&mut sums, &weights, &values, started);
-            let next = if let Some(next) = early { next } else { own.receive() };
-            let keys = own.ring;
-            if next.exists() {
-                let keys = own.next_stage();
-                own.score(&mut scores, &keys);
-                own.pass_turn();
-                warpgroup::wait::<1>();
-            } else {
-                own.pass_turn();
-                warpgroup::wait::<0>();
-            }
-            warpgroup::pin(&mut sums);
-            own.release(&values);
-            output::store::<T>(p, &work, warp, &mut rows.softmax, &sums);
-            warpgroup::wait_for_all(&mut scores);
+            let (values, next) = (own.next_stage(), own.receive());
             if !next.exists() {
+                own.wait_for_turn();
+                own.add_values(&mut sums, &weights, &values, started);
+                own.pass_turn();
+                warpgroup::wait_for_all(&mut sums);
+                own.release_if(true, &values);
+                output::store::<T>(p, &work, warp, &mut rows.softmax, &sums);
                 break;
             }
-            own.release(&keys);
+            // Here the values go first, so that the sums are stored while the next tile's scores are computed.
+            let keys = own.next_stage();
+            own.wait_for_turn();
+            own.add_values(&mut sums, &weights, &values, started);
+            own.score(&mut scores, &keys);
+            own.pass_turn();
+            warpgroup::wait::<1>();
+            warpgroup::pin(&mut sums);
+            own.release_if(true, &values);
+            output::store::<T>(p, &work, warp, &mut rows.softmax, &sums);
+            warpgroup::wait_for_all(&mut scores);
+            own.release_if(true, &keys);
             work = next;
         }
         if warp / 4 == 0 {
@@ -120,16 +116,14 @@ struct Consumer<T> {
     warp: u32,
     ring: Ring<Stages>,
     inbox: Ring<Inbox>,
-    /// Left operands, one for each 16 of the head size, if the shape holds them.
-    queries: [Words; 8],
     tile: PhantomData<T>,
 }
 
 impl<T: Tile> Consumer<T> {
     #[inline(always)]
-    fn new(p: &Params, warp: u32) -> Self {
-        let (ring, inbox) = (Stages::ring::<T>(p), Ring::new(Inbox { shape: T::SHAPE, consumer: warp / 4 }));
-        Self { warp, ring, inbox, queries: Default::default(), tile: PhantomData }
+    fn new(warp: u32) -> Self {
+        let (ring, inbox) = (Ring::new(Stages(T::SHAPE)), Ring::new(Inbox { shape: T::SHAPE, consumer: warp / 4 }));
+        Self { warp, ring, inbox, tile: PhantomData }
     }
 
     #[inline(always)]
@@ -139,23 +133,11 @@ impl<T: Tile> Consumer<T> {
 
     /// Waits for the next tile's queries. Every score of the last tile has been computed.
     #[inline(always)]
-    unsafe fn receive(&mut self) -> Work {
-        // SAFETY: the inbox is read once full, and released after that.
+    unsafe fn receive(&self) -> Work {
+        // SAFETY: the note is read once the inbox is full.
         unsafe {
             self.inbox.wait_until_full();
-            let work = Work::read(self.place().note());
-            if T::SHAPE.holds_queries && work.exists() {
-                let lane = warp::lane_here();
-                let line = self.warp % 4 * WARP_ROWS + lane % 16;
-                for step in 0..T::SHAPE.width / 16 {
-                    let slab = self.place().queries() + step / 4 * GROUP_ROWS * 128;
-                    let address = slab + swizzled(line, step % 4 * 32 + lane / 16 * 16);
-                    self.queries[step as usize] = mma::load_matrices(address, false);
-                }
-                warp::sync();
-                self.release_queries_if(true);
-            }
-            work
+            Work::read(self.place().note())
         }
     }
 
@@ -177,9 +159,9 @@ impl<T: Tile> Consumer<T> {
     }
 
     #[inline(always)]
-    unsafe fn release(&self, stage: &Ring<Stages>) {
+    unsafe fn release_if(&self, on: bool, stage: &Ring<Stages>) {
         // SAFETY: the caller is done with it.
-        unsafe { stage.release_if(true, warp::lane()) }
+        unsafe { stage.release_if(on, warp::lane()) }
     }
 
     #[inline(always)]
@@ -212,12 +194,8 @@ impl<T: Tile> Consumer<T> {
             warpgroup::fence();
             for step in 0..T::SHAPE.width / 16 {
                 let k = k.offset(keys.offset()).offset(step / 4 * T::SHAPE.keys * 128).after(step % 4, false);
-                if T::SHAPE.holds_queries {
-                    scores.step_from_registers::<T::Element, false>(self.queries[step as usize], k, step > 0);
-                } else {
-                    let q = q.offset(step / 4 * GROUP_ROWS * 128).after(step % 4, false);
-                    scores.step::<T::Element, false, false>(q, k, step > 0);
-                }
+                let q = q.offset(step / 4 * GROUP_ROWS * 128).after(step % 4, false);
+                scores.step::<T::Element, false, false>(q, k, step > 0);
             }
             warpgroup::commit();
         }

@@ -5,6 +5,7 @@
 //! cores, so that while one multiplies, the other turns its scores into [`weights`] or stores its [`output`].
 
 mod consumer;
+mod mask;
 mod output;
 mod producer;
 mod weights;
@@ -13,7 +14,7 @@ mod work;
 use crate::abi::attention::hopper::{Array, GROUP_ROWS, MOST_STAGES, Params, Shape};
 use crate::number::Half;
 use crate::ptx::warpgroup::{self, Accumulators};
-use crate::ptx::{cluster, grid, mbarrier, memory, tma, warp};
+use crate::ptx::{grid, mbarrier, memory, tma, warp};
 use crate::ring::{Layout, Ring};
 use cuda_std::thread;
 
@@ -25,39 +26,24 @@ pub trait Tile {
 
 /// The ring of keys and values. It starts shared memory.
 #[derive(Clone, Copy)]
-struct Stages {
-    shape: Shape,
-    sharing_log: u32,
-}
-
-impl Stages {
-    #[inline(always)]
-    fn ring<T: Tile>(p: &Params) -> Ring<Self> {
-        Ring::new(Self { shape: T::SHAPE, sharing_log: p.sharing_log & 1 })
-    }
-}
+struct Stages(Shape);
 
 impl Layout for Stages {
     const MOST_STAGES: u32 = MOST_STAGES;
 
     #[inline(always)]
     fn stages(self) -> u32 {
-        self.shape.stages
+        self.0.stages
     }
 
     #[inline(always)]
     fn stage_bytes(self) -> u32 {
-        self.shape.bytes(self.shape.keys)
+        self.0.bytes(self.0.keys)
     }
 
     #[inline(always)]
     fn barriers(self) -> u32 {
-        self.shape.barriers_offset()
-    }
-
-    #[inline(always)]
-    fn sharing_log(self) -> u32 {
-        self.sharing_log
+        self.0.barriers_offset()
     }
 }
 
@@ -124,7 +110,7 @@ where
     unsafe {
         if warp::elect() {
             if warp < consumer_warps {
-                Stages::ring::<T>(p).init(warp, consumer_warps, consumer_warps);
+                Ring::new(Stages(shape)).init(warp, consumer_warps, consumer_warps);
             } else {
                 let own = warp - consumer_warps;
                 tma::prefetch_map(p.maps.get_unchecked(own as usize));
@@ -135,10 +121,6 @@ where
             mbarrier::publish();
         }
         thread::sync_threads();
-        if p.sharing_log != 0 {
-            cluster::arrive();
-            cluster::wait();
-        }
 
         if warp >= consumer_warps {
             if shape.consumers == 2 {
@@ -150,10 +132,10 @@ where
                 producer::run::<T>(p);
             }
         } else {
-            if shape.consumers == 2 {
-                warpgroup::grow_to::<232>()
-            } else {
-                warpgroup::grow_to::<160>()
+            match shape.consumers {
+                2 => warpgroup::grow_to::<232>(),
+                3 => warpgroup::grow_to::<160>(),
+                _ => warpgroup::grow_to::<112>(),
             }
             consumer::run::<T, SCORES, SUMS>(p, warp);
         }

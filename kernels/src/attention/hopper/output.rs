@@ -8,7 +8,7 @@ use crate::attention::softmax::Softmax;
 use crate::gemm::hopper::swizzled;
 use crate::ptx::bits::select;
 use crate::ptx::memory::{self, Words, store_if};
-use crate::ptx::{tma, warp, warpgroup};
+use crate::ptx::{float, tma, warp, warpgroup};
 
 /// Normalises this warp's rows of a tile and stores them, with their log-sum-exp if that is wanted.
 ///
@@ -16,7 +16,9 @@ use crate::ptx::{tma, warp, warpgroup};
 /// As for the kernel. The whole warp calls it.
 #[inline(always)]
 pub unsafe fn store<T: Tile>(p: &Params, work: &Work, warp: u32, softmax: &mut [Softmax; 2], sums: &[f32]) {
-    let (problem, first_row, lane) = (&p.problem, work.first_query + warp * WARP_ROWS, warp::lane_here());
+    // Hidden, or all that follows from it would wait in registers throughout the main loop.
+    let warp = float::hidden(warp);
+    let (problem, first_row, lane) = (&p.problem, work.token(warp * WARP_ROWS), warp::lane_here());
     fragments::total(softmax);
     let factors = [softmax[0].normaliser(), softmax[1].normaliser()];
     let square = |index: u32| {

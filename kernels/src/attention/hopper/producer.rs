@@ -6,7 +6,7 @@ use crate::abi::Policy;
 use crate::abi::attention::hopper::{Array, GROUP_ROWS, Params, SLAB_WIDTH, Schedule};
 use crate::attention::keys;
 use crate::ptx::mbarrier::Mbarrier;
-use crate::ptx::{atomic, cluster, float, grid, memory, tma, warp};
+use crate::ptx::{atomic, float, grid, memory, tma, warp};
 use crate::ring::Ring;
 use cuda_std::thread;
 
@@ -17,16 +17,17 @@ use cuda_std::thread;
 #[inline(always)]
 pub unsafe fn run<T: Tile>(p: &Params) {
     let shape = T::SHAPE;
-    let (mut ring, mut index, mut round) = (Stages::ring::<T>(p), thread::block_idx_x(), 0);
+    let (mut ring, mut index, mut round) = (Ring::new(Stages(shape)), thread::block_idx_x(), 0);
     // SAFETY: the caller's promise. A stage or an inbox is written only once it is empty.
     unsafe {
         while index < p.schedule.items {
             let [tile, head, sequence] = p.schedule.item(index);
             grid::wait_for_previous_after(head);
             let length = keys::length(&p.problem, sequence);
-            let work = Work { batch: [head, sequence], first_query: tile * shape.rows(), length };
+            let first_query = (tile * shape.rows()) as i32 - p.schedule.spare_rows as i32;
+            let work = Work { batch: [head, sequence], first_query, length };
             let shared_head = [p.problem.group.divide(head).0, sequence];
-            if !shape.holds_queries && round > 0 && warp::elect() {
+            if round > 0 && warp::elect() {
                 prefetch_queries::<T>(p, &work);
             }
 
@@ -48,13 +49,6 @@ pub unsafe fn run<T: Tile>(p: &Params) {
             index = next_item(&p.schedule, round);
         }
         deliver::<T>(p, round, None);
-
-        // Our barriers must outlive the other block's last arrivals on them.
-        for _ in 0..p.sharing_log * shape.stages {
-            float::keep_rolled();
-            ring.wait_until_empty();
-            ring.advance(1);
-        }
     }
 }
 
@@ -99,7 +93,7 @@ unsafe fn deliver<T: Tile>(p: &Params, round: u32, work: Option<&Work>) {
                 memory::store_shared(inbox.note(), work.map_or(Work::NONE, Work::note));
                 match work {
                     Some(work) => {
-                        let rows = [work.first_query + consumer * GROUP_ROWS, GROUP_ROWS];
+                        let rows = [work.token(consumer * GROUP_ROWS), GROUP_ROWS];
                         load::<T>(p, Array::Queries, rows, work.batch, inbox.queries(), ring.full());
                     }
                     None => ring.full().arrive_if(true),
@@ -109,12 +103,12 @@ unsafe fn deliver<T: Tile>(p: &Params, round: u32, work: Option<&Work>) {
     }
 }
 
-/// Queries that stay in shared memory have only one turn in which to arrive, so they had better come from L2.
+/// Queries have only one turn in which to arrive, so they had better come from L2.
 #[inline(always)]
 fn prefetch_queries<T: Tile>(p: &Params, work: &Work) {
     for consumer in 0..T::SHAPE.consumers {
         for slab in 0..T::SHAPE.slabs() {
-            let row = work.first_query + consumer * GROUP_ROWS;
+            let row = work.token(consumer * GROUP_ROWS);
             let at = coordinates(p, Array::Queries, slab * SLAB_WIDTH, row, work.batch);
             // SAFETY: the host made the map.
             unsafe { tma::prefetch(&p.maps[Array::Queries as usize], at) };
@@ -122,22 +116,16 @@ fn prefetch_queries<T: Tile>(p: &Params, work: &Work) {
     }
 }
 
-/// Starts to copy `count` tokens from `first`, a slab at a time, and arrives at `full`. Of two blocks that share, the
-/// first copies the keys for both, and the second the values.
+/// Starts to copy `count` tokens from `first`, a slab at a time, and arrives at `full`.
 #[inline(always)]
 unsafe fn load<T: Tile>(p: &Params, array: Array, [first, count]: [u32; 2], batch: [u32; 2], to: u32, full: Mbarrier) {
     let policy = if matches!(array, Array::Queries) { Policy::EvictFirst } else { Policy::Normal };
     // SAFETY: the caller holds the place. The map's box is one slab of `count` tokens.
     unsafe {
         full.arrive_expecting(T::SHAPE.bytes(count));
-        let shared = p.sharing_log != 0 && !matches!(array, Array::Queries);
-        if shared && cluster::rank() != matches!(array, Array::Values).into() {
-            return;
-        }
         for slab in 0..T::SHAPE.slabs() {
-            let (to, map) = (to + slab * count * 128, &p.maps[array as usize]);
             let at = coordinates(p, array, slab * SLAB_WIDTH, first, batch);
-            if shared { tma::load_for(0b11, to, map, at, full, policy) } else { tma::load(to, map, at, full, policy) }
+            tma::load(to + slab * count * 128, &p.maps[array as usize], at, full, policy);
         }
     }
 }

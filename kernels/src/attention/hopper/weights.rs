@@ -2,8 +2,8 @@
 //!
 //! Any number near a row's greatest score serves as the base of its weights, and after the first step the greatest so far
 //! usually is one. So a step first weighs its scores against the old base, and learns from the sum of the weights, which
-//! it needs anyway, whether one of them grew too large. Only then does it find the maximum and shrink the output. That
-//! leaves 3.5 instructions for each score, of 5.5.
+//! it needs anyway, whether one of them grew too large. That leaves 3.5 instructions for each score, of 5.5. If one did,
+//! the scores are widely spread: the warp does that step again with the true maximum, and the rest of the tile too.
 
 use super::Tile;
 use crate::abi::attention::Scale;
@@ -14,62 +14,93 @@ use crate::ptx::memory::Words;
 use crate::ptx::warp;
 
 /// The most that a lane's weights of one row and step may add up to. f16 holds each with room to spare.
-const LARGEST_SUM: f32 = 1024.0;
+const LARGEST_SUM: f32 = 256.0;
 
 /// A step's weights as left operands, one for each 16 keys.
 pub type Weights = [Words; 8];
 
-/// The softmax of a lane's two rows.
+/// The softmax of a lane's two rows. The whole warp calls each method.
 pub struct Rows {
     pub softmax: [Softmax; 2],
-    /// What is added to a scaled score to give its weight's exponent.
-    offsets: [f32; 2],
-    /// Whether every row of the warp has a base that its offset can stand for.
+    /// Whether every row of the warp has a base, and one that may be scaled before it is taken from the scores.
     based: bool,
+    /// Whether an old base has failed.
+    spread: bool,
 }
 
 impl Rows {
-    /// Before the first step.
-    pub const EMPTY: Self = Self { softmax: [Softmax::EMPTY; 2], offsets: [0.0; 2], based: false };
-
-    /// Takes in one step's scores, and writes their weights. If `started`, `sums` holds weighted values, which it keeps
-    /// on the same base. The whole warp calls it.
+    /// Takes in a tile's first scores, and writes their weights.
     #[inline(always)]
-    pub fn weigh<T: Tile>(
+    pub fn new<T: Tile>(scale: &Scale, scores: &mut [f32], weights: &mut Weights) -> Self {
+        let mut rows = Self { softmax: [Softmax::EMPTY; 2], based: false, spread: false };
+        rows.weigh_on_new_base(scale, scores);
+        round::<T>(scores, weights);
+        rows
+    }
+
+    /// Takes in further scores, writes their weights, and keeps `sums` on the same base. Neither is touched before
+    /// `finish_last_step`, which is told whether this is its first call.
+    #[inline(always)]
+    pub fn add<T: Tile>(
         &mut self,
         scale: &Scale,
         scores: &mut [f32],
         weights: &mut Weights,
         sums: &mut [f32],
-        started: bool,
+        finish_last_step: impl Fn(&mut [f32], bool),
     ) {
-        if T::SHAPE.tweaks & 1 == 0 && self.based && self.try_old_base::<T>(scale, scores, weights) {
-            return;
+        let tries = T::SHAPE.tweaks & 1 == 0 && self.based & !self.spread;
+        if tries {
+            if self.try_old_base::<T>(scale, scores, weights, || finish_last_step(sums, true)) {
+                return;
+            }
+            self.spread = true;
         }
+        let factors = self.weigh_on_new_base(scale, scores);
+        finish_last_step(sums, !tries);
+        fragments::shrink(sums, factors);
+        round::<T>(scores, weights);
+    }
+
+    /// What is added to each row's scaled scores to give the exponents of their weights.
+    #[inline(always)]
+    fn offsets(&self, scale: &Scale) -> [f32; 2] {
+        [-self.softmax[0].max * scale.exponent, -self.softmax[1].max * scale.exponent]
+    }
+
+    /// Turns scores into weights, with the greatest so far as the base. Returns the factors by which the sums shrink.
+    #[inline(always)]
+    fn weigh_on_new_base(&mut self, scale: &Scale, scores: &mut [f32]) -> [f32; 2] {
         let factors = fragments::raise(&mut self.softmax, scores, scale);
-        if started {
-            fragments::shrink(sums, factors);
-        }
+        let [upper, lower] = self.offsets(scale);
+        self.based = warp::ballot(upper.abs().max(lower.abs()) > LARGEST_FUSED) == 0;
         fragments::weigh(&mut self.softmax, scores, scale);
-        for step in 0..scores.len() / 8 {
-            weights[step] = settled(fragments::operand::<T::Element>(scores, step));
-        }
-        self.offsets = [-self.softmax[0].max * scale.exponent, -self.softmax[1].max * scale.exponent];
-        self.based = warp::ballot(self.offsets[0].abs().max(self.offsets[1].abs()) > LARGEST_FUSED) == 0;
+        factors
     }
 
     /// Weighs the scores against the old bases. Returns whether those served; if not, only `weights` has changed.
     #[inline(always)]
-    fn try_old_base<T: Tile>(&mut self, scale: &Scale, scores: &[f32], weights: &mut Weights) -> bool {
-        let mut added = [0.0; 2];
-        for step in 0..scores.len() / 8 {
-            let mut run = [0.0; 8];
-            for i in 0..8 {
-                run[i] = exp2(fma_f32(scores[8 * step + i], scale.exponent, self.offsets[row_of(i)]));
-                added[row_of(i)] = if step == 0 && i & 5 == 0 { run[i] } else { added[row_of(i)] + run[i] };
-            }
-            weights[step] = settled(fragments::operand::<T::Element>(&run, 0));
+    fn try_old_base<T: Tile>(
+        &mut self,
+        scale: &Scale,
+        scores: &[f32],
+        weights: &mut Weights,
+        finish_last_step: impl FnOnce(),
+    ) -> bool {
+        let (offsets, early) = (self.offsets(scale), T::SHAPE.early_scores as usize);
+        let (mut unrounded, mut added) = ([0.0; 64], [-0.0f32; 2]);
+        let weight = |i: usize| exp2(fma_f32(scores[i], scale.exponent, offsets[row_of(i)]));
+        for i in 0..early {
+            unrounded[i] = weight(i);
+            added[row_of(i)] += unrounded[i];
         }
+        finish_last_step();
+        for i in early..scores.len() {
+            unrounded[i] = weight(i);
+            added[row_of(i)] += unrounded[i];
+        }
+        round::<T>(&unrounded[..scores.len()], weights);
+
         let served = warp::ballot(added[0].max(added[1]) > LARGEST_SUM) == 0;
         if served {
             for row in 0..2 {
@@ -80,8 +111,11 @@ impl Rows {
     }
 }
 
-/// The same words, computed by now. LLVM would otherwise put off the rounding until a `wgmma` needs it.
+/// Rounds weights to the element type, here and now. LLVM would put that off until a `wgmma` needs them.
 #[inline(always)]
-fn settled([a, b, c, d]: Words) -> Words {
-    [hidden(a), hidden(b), hidden(c), hidden(d)]
+fn round<T: Tile>(unrounded: &[f32], weights: &mut Weights) {
+    for step in 0..unrounded.len() / 8 {
+        let [a, b, c, d] = fragments::operand::<T::Element>(unrounded, step);
+        weights[step] = [hidden(a), hidden(b), hidden(c), hidden(d)];
+    }
 }

@@ -10,7 +10,8 @@ use crate::ptx::warp;
 pub struct Work {
     /// The head and the sequence.
     pub batch: [u32; 2],
-    pub first_query: u32,
+    /// It may be negative.
+    pub first_query: i32,
     /// The keys in its sequence.
     pub length: u32,
 }
@@ -22,7 +23,7 @@ impl Work {
     /// What the producer tells the consumers.
     #[inline(always)]
     pub fn note(&self) -> Words {
-        [self.batch[0], self.batch[1], self.first_query, self.length]
+        [self.batch[0], self.batch[1], self.first_query as u32, self.length]
     }
 
     /// Reads a note. The shuffles tell ptxas that all lanes agree.
@@ -34,19 +35,25 @@ impl Work {
         // SAFETY: the caller's promise.
         let note = unsafe { memory::load_shared(address) };
         let word = |index: usize| warp::from_lane(note[index], 0);
-        Self { batch: [word(0), word(1)], first_query: word(2), length: word(3) }
+        Self { batch: [word(0), word(1)], first_query: word(2) as i32, length: word(3) }
     }
 
     /// Whether this is a tile, and not [`NONE`](Self::NONE).
     #[inline(always)]
     pub fn exists(&self) -> bool {
-        self.first_query != Self::NONE[2]
+        self.first_query as u32 != Self::NONE[2]
     }
 
-    /// The tile's `row`, or the last query if it has no such row.
+    /// The token of the tile's `row`. If there is no such query it is not below their number, as a negative one wraps.
+    #[inline(always)]
+    pub fn token(&self, row: u32) -> u32 {
+        row.wrapping_add_signed(self.first_query)
+    }
+
+    /// The query that is nearest to `row`.
     #[inline(always)]
     pub fn query(&self, p: &Problem, row: u32) -> u32 {
-        (self.first_query + row).min(p.queries - 1)
+        ((self.token(row) as i32).max(0) as u32).min(p.queries - 1)
     }
 
     /// The keys that one row sees.
@@ -58,7 +65,7 @@ impl Work {
     /// The first step. There is one even if no row sees a key.
     #[inline(always)]
     pub fn first_step(&self, p: &Problem, shape: Shape) -> Step {
-        let keys = p.visible(self.first_query, self.query(p, shape.rows() - 1), self.length);
+        let keys = p.visible(self.query(p, 0), self.query(p, shape.rows() - 1), self.length);
         Step { first_key: keys.end as i32 - shape.keys as i32, start: keys.start as i32 }
     }
 }

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-# Shorter calls are replayed from graphs, or the host's cost would be what is measured.
-_GRAPH_BELOW_SECONDS = 100e-6
+# A call can cost the host some 70 µs. Those shorter than this are replayed from graphs, so that it does not count.
+_GRAPH_BELOW_SECONDS = 150e-6
 _BURST_SECONDS = 2e-3
 _MOST_CALLS_IN_GRAPH = 20
 

@@ -128,7 +128,7 @@ def measure(case: Case, dtype: torch.dtype = torch.bfloat16) -> dict[str, Any]:
                 if name == "flash":
                     raise
     error, flash_error, correct = errors(case, inputs[0], ours(0), results["flash"])
-    row = {"name": case.name, "seconds": None, "peer_seconds": None, "correct": correct}
+    row: dict[str, Any] = {"name": case.name, "seconds": None, "peer_seconds": None, "correct": correct}
     row |= {"error": error, "flash_error": flash_error}
     if not correct:
         return row

@@ -1,0 +1,46 @@
+//! Which steps have keys that some of a warp's rows must not see.
+
+use super::Tile;
+use super::work::{Step, Work};
+use crate::abi::attention::Problem;
+use crate::abi::attention::hopper::WARP_ROWS;
+use crate::attention::fragments;
+use crate::attention::work::Query;
+use crate::ptx::warp;
+
+/// The mask of one warp's rows in a tile.
+pub struct Mask {
+    work: Work,
+    first_row: u32,
+    /// A step that begins from the first of these keys to the second is wholly in every row's window.
+    clear: [i32; 2],
+}
+
+impl Mask {
+    #[inline(always)]
+    pub fn new<T: Tile>(p: &Problem, work: &Work, first_row: u32) -> Self {
+        let (top, bottom) = (work.sees(p, first_row), work.sees(p, first_row + WARP_ROWS - 1));
+        Self { work: *work, first_row, clear: [bottom.start as i32, top.end as i32 - T::SHAPE.keys as i32] }
+    }
+
+    /// Biases and hides one step's scores.
+    ///
+    /// # Safety
+    /// `p` describes live memory, which has this tile.
+    #[inline(always)]
+    pub unsafe fn apply<T: Tile>(&self, p: &Problem, step: &Step, scores: &mut [f32]) {
+        let (work, row) = (&self.work, || self.first_row + warp::lane_here() / 4);
+        if T::SHAPE.adjusts {
+            let ([head, sequence], row) = (work.batch, row());
+            let query = |row| Query { sequence, head, token: work.query(p, row) };
+            // SAFETY: the caller's promise. These queries exist.
+            unsafe {
+                fragments::adjust::<T::Element>(p, scores, step.first_key, work.length, [query(row), query(row + 8)])
+            };
+        }
+        if (step.first_key < self.clear[0]) | (step.first_key > self.clear[1]) {
+            let row = row();
+            fragments::hide(scores, step.first_key, [work.sees(p, row), work.sees(p, row + 8)]);
+        }
+    }
+}
