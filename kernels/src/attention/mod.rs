@@ -3,6 +3,7 @@
 //! [`plain`] is the one to read first. [`mma`] does the same on tensor cores, and [`merge`] joins the pieces into which
 //! either may cut the keys. All share the online [`softmax`], and those on tensor cores share [`fragments`].
 
+mod adjust;
 mod element;
 pub mod fragments;
 pub mod hopper;

@@ -4,8 +4,8 @@ use super::Tile;
 use super::work::{Step, Work};
 use crate::abi::attention::Problem;
 use crate::abi::attention::hopper::WARP_ROWS;
-use crate::attention::fragments;
 use crate::attention::work::Query;
+use crate::attention::{adjust, fragments};
 use crate::ptx::warp;
 
 /// The mask of one warp's rows in a tile.
@@ -35,7 +35,7 @@ impl Mask {
             let query = |row| Query { sequence, head, token: work.query(p, row) };
             // SAFETY: the caller's promise. These queries exist.
             unsafe {
-                fragments::adjust::<T::Element>(p, scores, step.first_key, work.length, [query(row), query(row + 8)])
+                adjust::adjust::<T::Element>(p, scores, step.first_key, work.length, [query(row), query(row + 8)])
             };
         }
         if (step.first_key < self.clear[0]) | (step.first_key > self.clear[1]) {

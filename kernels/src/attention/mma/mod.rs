@@ -4,13 +4,12 @@
 //! are rounded there into the left operand of the second product. With many rows, each warp has some of them and all
 //! the keys. With few, each has all of them and some of the keys, and the warps merge at the end.
 
-mod adjust;
 mod load;
 mod write;
 
-use super::fragments;
 use super::softmax::Softmax;
 use super::work::{self, Work};
+use super::{adjust, fragments};
 use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::gemm::mma::layout::{Layout, Reader};
