@@ -12,12 +12,12 @@ use crate::ptx::memory::{Words, load_if, prefetch_l1_if};
 use crate::ptx::warp;
 
 /// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before `hide`, which must
-/// cover the keys from `end` on.
+/// cover the keys before 0 and from `end` on.
 ///
 /// # Safety
 /// `p` describes live memory, which has these queries, and keys up to `end`.
 #[inline(always)]
-pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: u32, end: u32, queries: [Query; 2]) {
+pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: i32, end: u32, queries: [Query; 2]) {
     for i in 0..scores.len() {
         scores[i] *= p.scale.early;
     }
@@ -40,7 +40,7 @@ pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: u32, e
 /// The part of a mask or a bias that lies over a lane's scores.
 struct Patch {
     queries: [Query; 2],
-    first_key: u32,
+    first_key: i32,
     end: u32,
 }
 
@@ -55,12 +55,14 @@ impl Patch {
         scores: &mut [f32],
         change: impl Fn(f32, Words, usize) -> f32,
     ) {
-        let (first, keys) = (self.first_key + first_column(), 2 * scores.len() as u32);
+        let (first, keys) = (self.first_key.wrapping_add_unsigned(first_column()), 2 * scores.len() as u32);
         let stride = hidden_stride(matrix.col_stride);
-        let mut rows = [self.queries[0].at(matrix, first), self.queries[1].at(matrix, first)];
-        let is_whole = self.first_key + keys <= self.end;
+        let row = |i: usize| self.queries[i].at(matrix, 0).wrapping_add_signed(i64::from(first).wrapping_mul(stride));
+        // As an unsigned number, a key before 0 is past the end.
+        let (mut rows, first) = ([row(0), row(1)], first as u32);
+        let is_whole = (self.first_key >= 0) & ((self.first_key as u32).wrapping_add(keys) <= self.end);
         let in_pairs = is_whole & (stride == bytes as i64) & (rows[0] | rows[1]).is_multiple_of(2 * bytes as u64);
-        // SAFETY: only the elements of keys before `end` are read.
+        // SAFETY: only the elements of keys from 0 to before `end` are read.
         unsafe {
             if warp::ballot(!in_pairs) == 0 {
                 for i in (0..scores.len() / 2).map(|pair| 2 * pair) {
@@ -75,7 +77,7 @@ impl Patch {
                 return;
             }
             for i in 0..scores.len() {
-                let present = first + column_of(i) < self.end;
+                let present = first.wrapping_add(column_of(i)) < self.end;
                 scores[i] = change(scores[i], load_if(present, rows[row_of(i)], bytes), 0);
                 rows[row_of(i)] = step(rows[row_of(i)], if i % 2 == 0 { 1 } else { 7 }, stride);
             }
