@@ -4,6 +4,15 @@
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The variants are stable; the wording of their messages is not.
+///
+/// ```
+/// use ferrogemm::{Error, Gpu};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let x = stream.zeros::<f32>(4)?;
+/// assert!(matches!(x.view([2, 3]), Err(Error::InvalidArgument { argument: "layout", .. })));
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -12,6 +12,15 @@ use std::sync::{Arc, Mutex, Weak};
 /// A GPU, with its memory pool and its loaded kernels. Clones share them.
 ///
 /// It uses the device's primary context, as PyTorch and the CUDA runtime do. Streams and buffers keep it alive.
+///
+/// ```
+/// use ferrogemm::Gpu;
+///
+/// let gpu = Gpu::emulated()?; // or `Gpu::new(0)`
+/// let buffer = gpu.stream()?.zeros::<f32>(1000)?;
+/// assert!(gpu.memory()?.in_use >= 4 * buffer.len());
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Gpu(Arc<Owned<Device>>);
 

@@ -27,16 +27,23 @@ pub struct Function {
 
 /// A launch of a [`Function`], built an argument at a time, in the order of the kernel's parameters.
 ///
-/// ```no_run
-/// # fn main() -> ferrogemm::Result<()> {
-/// # let (gpu, ptx) = (ferrogemm::Gpu::from_env()?, "");
-/// # let stream = gpu.stream()?;
-/// let (x, mut y) = (stream.upload(&[1.0f32; 1000])?, stream.zeros::<f32>(1000)?);
-/// let saxpy = gpu.load_ptx(ptx)?.function("saxpy")?;
-/// let launch = saxpy.launch([4], [256]).arg(&1000u32).arg(&2.0f32).view(x.view([1000])?).view_mut(y.view_mut([1000])?);
-/// // SAFETY: `saxpy(n: u32, a: f32, x: *const f32, y: *mut f32)` touches the first `n` elements only.
+/// ```
+/// # let ptx = ".version 7.0 .target sm_75 .address_size 64
+/// #     .visible .entry scale(.param .f32 a, .param .u64 x) {
+/// #         .reg .b32 %r; .reg .b64 %rd<2>; .reg .f32 %f<2>;
+/// #         ld.param.f32 %f0, [a]; ld.param.u64 %rd0, [x]; mov.u32 %r, %tid.x;
+/// #         mul.wide.u32 %rd1, %r, 4; add.s64 %rd0, %rd0, %rd1;
+/// #         ld.global.f32 %f1, [%rd0]; mul.f32 %f1, %f1, %f0; st.global.f32 [%rd0], %f1; ret;
+/// #     }";
+/// let gpu = ferrogemm::Gpu::emulated()?;
+/// let stream = gpu.stream()?;
+/// let mut x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+/// let scale = gpu.load_ptx(ptx)?.function("scale")?;
+/// let launch = scale.launch([1], [3]).arg(&2.0f32).view_mut(x.view_mut([3])?);
+/// // SAFETY: each thread of `scale(a: f32, x: *mut f32)` touches the element of its own index, and no other.
 /// unsafe { launch.run(&stream) }?;
-/// # Ok(()) }
+/// assert_eq!(stream.download(&x)?, [2.0, 4.0, 6.0]);
+/// # Ok::<(), ferrogemm::Error>(())
 /// ```
 #[must_use = "nothing is queued until `run`"]
 pub struct KernelLaunch<'a> {

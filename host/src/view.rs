@@ -65,6 +65,17 @@ impl<'a> Operand<'a> {
 }
 
 /// A strided window for reading on a [`Buffer`](crate::Buffer) or other memory. Changing a view copies no element.
+///
+/// ```
+/// use ferrogemm::Gpu;
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let x = stream.upload(&[1, 2, 3, 4, 5, 6])?;
+/// let mut last_columns = [0; 4];
+/// stream.read(x.view([2, 3])?.narrow(1, 1, 2)?.t(), &mut last_columns)?;
+/// assert_eq!(last_columns, [2, 5, 3, 6]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T> {
     operand: Operand<'a>,

@@ -219,6 +219,16 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
     ///
     /// A rung takes any views, alpha and beta. With any other option, or in a type that it
     /// lacks, running fails. Each matrix of a batch is a launch of its own.
+    ///
+    /// ```
+    /// use ferrogemm::{Gemm, Gpu, Rung};
+    ///
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let (a, mut out) = (stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?, stream.zeros::<f32>(4)?);
+    /// Gemm::new(a.view([2, 2])?, a.view([2, 2])?).rung(Rung::Naive).run(&stream, out.view_mut([2, 2])?)?;
+    /// assert_eq!(stream.download(&out)?, [7.0, 10.0, 15.0, 22.0]);
+    /// # Ok::<(), ferrogemm::Error>(())
+    /// ```
     pub fn rung(mut self, rung: Rung) -> Self {
         self.request.rung = Some(rung);
         self

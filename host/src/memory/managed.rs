@@ -11,6 +11,18 @@ use crate::{Element, Error, Gpu, Result, Stream};
 /// Memory that host and GPU both address, from [`Gpu::managed`]. Pages migrate on demand.
 ///
 /// Dropping it waits for the work that uses it.
+///
+/// ```
+/// use ferrogemm::{Gpu, Location, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let mut x = stream.gpu().managed::<f32>(2)?;
+/// x.as_mut_slice()?.copy_from_slice(&[5.0, 5.0]);
+/// x.prefetch(&stream, Location::Device)?;
+/// ops::softmax_in_place(&stream, x.view_mut([2])?)?;
+/// assert_eq!(*x.as_slice()?, [0.5, 0.5]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub struct Managed<T> {
     elements: Elements<T>,
 }

@@ -50,6 +50,17 @@ impl Gpu {
     }
 
     /// Pins a vector's elements where they lie. [`Pinned::into_vec`] gives it back.
+    ///
+    /// ```
+    /// use ferrogemm::Gpu;
+    ///
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let x = stream.upload(&[1, 2, 3])?;
+    /// let mut pinned = stream.gpu().register(vec![0; 3])?;
+    /// stream.copy(x.view([3])?, pinned.view_mut([3])?)?;
+    /// assert_eq!(pinned.into_vec()?, [1, 2, 3]);
+    /// # Ok::<(), ferrogemm::Error>(())
+    /// ```
     pub fn register<T: Element>(&self, mut values: Vec<T>) -> Result<Pinned<T>> {
         let _entered = self.context().enter()?;
         let elements = Elements::new(values.len(), |bytes| {

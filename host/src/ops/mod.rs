@@ -57,6 +57,16 @@ impl Quantized for i8 {}
 ///
 /// The layouts may differ in any way, so this also transposes, and turns an array of structures into a structure of
 /// arrays. One float type converts to another with a single rounding, to nearest; other types must be the same.
+///
+/// ```
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (x, mut y) = (stream.upload(&[1f64, 2., 3., 4.])?, stream.zeros::<f32>(4)?);
+/// ops::copy(&stream, x.view([2, 2])?.t(), y.view_mut([2, 2])?)?;
+/// assert_eq!(stream.download(&y)?, [1., 3., 2., 4.]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub fn copy<S: Element, T: Element>(stream: &Stream, input: View<S>, out: ViewMut<T>) -> Result<()> {
     copy::check_cast(S::DTYPE, T::DTYPE)?;
     let (input, out) = (filling("input", input.operand(), out.sizes())?, out.operand());
@@ -64,6 +74,16 @@ pub fn copy<S: Element, T: Element>(stream: &Stream, input: View<S>, out: ViewMu
 }
 
 /// `out = a + b`. Both broadcast to the sizes of `out`.
+///
+/// ```
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (x, mut y) = (stream.upload(&[1f32, 10.])?, stream.zeros(4)?);
+/// ops::add(&stream, x.view([2, 1])?, x.view([2])?, y.view_mut([2, 2])?)?;
+/// assert_eq!(stream.download(&y)?, [2., 11., 11., 20.]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub fn add<T: Float>(stream: &Stream, a: View<T>, b: View<T>, out: ViewMut<T>) -> Result<()> {
     let (a, b) = (filling("a", a.operand(), out.sizes())?, filling("b", b.operand(), out.sizes())?);
     let out = out.operand();
@@ -80,6 +100,17 @@ pub fn add_in_place<T: Float>(stream: &Stream, input: View<T>, out: ViewMut<T>) 
 ///
 /// `out` has the sizes of `indices`, followed by those of one row. An index that is negative or past the table leaves
 /// its row of `out` as it was, and the stream's next wait returns [`Error::BadIndex`].
+///
+/// ```
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (table, indices) = (stream.upload(&[1f32, 2., 3., 4., 5., 6.])?, stream.upload(&[2, 0])?);
+/// let mut rows = stream.zeros(4)?;
+/// ops::gather(&stream, table.view([3, 2])?, indices.view([2])?, rows.view_mut([2, 2])?)?;
+/// assert_eq!(stream.download(&rows)?, [5., 6., 1., 2.]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub fn gather<T: Element, I: Index>(stream: &Stream, table: View<T>, indices: View<I>, out: ViewMut<T>) -> Result<()> {
     let (table, indices, out) = (table.operand(), indices.operand(), out.operand());
     let lookup = Lookup::new(Region::of(&table), Region::of(&indices), Region::of(&out), "out")?;
@@ -91,6 +122,17 @@ pub fn gather<T: Element, I: Index>(stream: &Stream, table: View<T>, indices: Vi
 /// `rows` has the sizes of `indices`, followed by those of one row. Of equal indices the last, in row-major order,
 /// gives the whole row. An index that is negative or past the table is skipped, and the stream's next wait returns
 /// [`Error::BadIndex`].
+///
+/// ```
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (rows, indices) = (stream.upload(&[1f32, 2., 3., 4.])?, stream.upload(&[2, 0])?);
+/// let mut table = stream.zeros(6)?;
+/// ops::scatter(&stream, rows.view([2, 2])?, indices.view([2])?, table.view_mut([3, 2])?)?;
+/// assert_eq!(stream.download(&table)?, [3., 4., 0., 0., 1., 2.]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub fn scatter<T: Element, I: Index>(
     stream: &Stream,
     rows: View<T>,
@@ -118,6 +160,16 @@ pub fn max<S: Float, T: Float>(stream: &Stream, input: View<S>, out: ViewMut<T>)
 /// `exp(x) / Σ exp(x)` along the last axis, for rows of up to 2³⁰ elements. `out` has the sizes of `input`.
 ///
 /// It is computed in f32, or f64 for f64. An element of −∞ gives 0. A row that holds NaN or +∞, or only −∞, gives NaN.
+///
+/// ```
+/// use ferrogemm::{Gpu, ops};
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (x, mut y) = (stream.upload(&[3., f32::NEG_INFINITY, 3.])?, stream.zeros(3)?);
+/// ops::softmax(&stream, x.view([3])?, y.view_mut([3])?)?;
+/// assert_eq!(stream.download(&y)?, [0.5, 0., 0.5]);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub fn softmax<T: Float>(stream: &Stream, input: View<T>, out: ViewMut<T>) -> Result<()> {
     if input.sizes() != out.sizes() {
         let problem = format!("has the sizes {:?}; it needs those of the input, {:?}", out.sizes(), input.sizes());

@@ -10,6 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A point in a stream, from [`Stream::record`]. It is reached when all work queued before it has finished.
+///
+/// ```
+/// use ferrogemm::Gpu;
+///
+/// let gpu = Gpu::emulated()?;
+/// let (first, second) = (gpu.stream()?, gpu.stream()?);
+/// let event = first.record()?;
+/// second.wait(&event)?;
+/// second.synchronize()?;
+/// assert!(event.is_done()?);
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub struct Event {
     event: Owned<cust::event::Event>,
     timeline: Arc<Timeline>,

@@ -27,6 +27,18 @@ const DEFAULT_SCRATCH_LIMIT: usize = 256 << 20;
 /// A queue of work on a GPU, run in order. Work on different streams may overlap.
 ///
 /// Threads may share a stream; each call's work is queued as a whole. Dropping a stream does not cancel its work.
+///
+/// ```
+/// use ferrogemm::Gpu;
+///
+/// let stream = Gpu::emulated()?.stream()?;
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let x = stream.upload(&[1, 2, 3])?;
+/// stream.callback(move || sender.send("uploaded").unwrap())?;
+/// assert_eq!(stream.download(&x)?, [1, 2, 3]);
+/// assert_eq!(receiver.try_recv(), Ok("uploaded"));
+/// # Ok::<(), ferrogemm::Error>(())
+/// ```
 pub struct Stream {
     shared: Arc<Owned<Shared>>,
     /// Whether this is the handle that a capture gave to its closure.

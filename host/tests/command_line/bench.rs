@@ -65,7 +65,7 @@ fn custom_shapes_take_every_format_and_split_gives_its_error() {
     let folder = Folder::new();
     folder.write("shapes.csv", "m,n,k,b_t\n40,24,160,1\n");
     let row = |options: &str| rows(&folder, &format!("custom --shapes shapes.csv --variants=2 {options}")).remove(0);
-    for options in ["--dtype f32 --precision tf32", "--dtype f64"] {
+    for options in ["--dtype f32 --precision tf32", "--dtype fp8", "--dtype fp8 --precision fast", "--dtype int8"] {
         assert_eq!(row(options)["correct"], true, "{options}");
     }
     let split = row("--dtype f32 --precision split");

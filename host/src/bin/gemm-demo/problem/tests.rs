@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    case::Order,
+    case::{Order, Scaling},
     failure::Failure,
     number::{Dtype, Precision, with_dtype},
 };
@@ -23,7 +23,7 @@ fn the_reference_follows_layouts_and_epilogues() {
 }
 
 #[test]
-fn the_reference_follows_each_format_and_rejects_another_product() {
+fn the_reference_follows_scales_and_groups_and_rejects_another_product() {
     fn check<T: Input>(case: &Case) {
         let session = Session::open_quietly(true).unwrap();
         let (stream, pool) = (&session.stream, pool_for::<T>(&session, [case]).unwrap());
@@ -33,9 +33,13 @@ fn the_reference_follows_each_format_and_rejects_another_product() {
         assert!(matches!(problem.check(stream, || other.run(stream, 0)), Err(Failure::Wrong(_))), "{}", case.name());
     }
     let plain = |dtype| Case::new(dtype, [24, 144, 272]).transposed([false, true]);
+    let scaled = |scaling| Case { scaling: Some(scaling), ..plain(Dtype::Fp8) };
     for case in [
+        plain(Dtype::Int8),
         Case { precision: Precision::Tf32, ..plain(Dtype::F32) },
-        Case { precision: Precision::Split, ..plain(Dtype::F32) },
+        Case { precision: Precision::Fast, ..scaled(Scaling::Rows) },
+        scaled(Scaling::Blocks(Order::ColumnMajor)),
+        Case { groups: vec![5, 0, 18, 1], ..scaled(Scaling::Tensor) },
     ] {
         with_dtype!(case.dtype, check(&case));
     }
