@@ -52,11 +52,16 @@ impl Section {
         let is_aligned = |row: &&Row| self.seed.is_some() && row.case.as_ref().is_some_and(Case::is_aligned);
         let [all, blocks] = [Tally::Speed, Tally::BlockScaled].map(|tally| self.ratios(tally));
         let aligned = Summary::of(self.rows.iter().filter(is_aligned), Row::ratio);
+        // cuBLAS has no grouped call for fp8, which flatters those rows.
+        let has_grouped_peer =
+            |row: &&Row| row.case.as_ref().is_some_and(|case| case.is_grouped() && case.dtype.bytes() == 2);
+        let sixteen_bit = Summary::of(self.rows.iter().filter(has_grouped_peer), Row::ratio);
         let model = Summary::of(&self.rows, |row| row.model_loss().map(f64::recip));
         [
             ("ratio", "", all),
             ("aligned_ratio", ", aligned", aligned),
             ("block_scaled_ratio", ", block scales against per-tensor", blocks),
+            ("sixteen_bit_ratio", ", f16 and bf16", sixteen_bit),
             ("model", ", choice against best variant", model),
         ]
         .into_iter()
