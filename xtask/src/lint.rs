@@ -14,7 +14,7 @@ pub fn run() -> Result<()> {
         "fmt --all --check",
         "fmt --manifest-path bindings/candle/Cargo.toml --check",
         "clippy --workspace --all-targets --features ferrogemm/ndarray --keep-going -- -D warnings",
-        "doc --workspace --lib --no-deps --features ferrogemm/ndarray --keep-going",
+        "doc --workspace --no-deps --features ferrogemm/ndarray --keep-going",
         "clippy --package ferrogemm --no-default-features -- -D warnings",
     ] {
         println!("cargo {command}");

@@ -9,7 +9,7 @@ use std::{
 };
 use tempfile::NamedTempFile;
 
-/// Fails now, before any long work, if [`write`] would find no place for the file.
+/// Fails now, before any long work, if [`write()`] would find no place for the file.
 pub fn check_writable(path: &Path) -> Result<()> {
     let checked = if is_special(path) { Ok(()) } else { temporary_for(path).map(drop) };
     checked.map_err(|error| cannot_write(path, error))
