@@ -19,7 +19,7 @@ pub unsafe fn join<R: Summand>(schedule: &Schedule, item: &Item, warp: u32, warp
     if item.pieces == 1 {
         return true;
     }
-    let (run, piece_bytes) = (16 / size_of::<R>(), (32 * sums.len() * size_of::<R>()) as u64);
+    let (run, piece_bytes) = (16 / size_of::<R>(), (32 * size_of_val(sums)) as u64);
     let team = u64::from(item.slot * warps + warp);
     let first = schedule.partials + team * u64::from(item.pieces) * piece_bytes + u64::from(warp::lane_here() * 16);
     let address = |piece: u32, vector: usize| first + u64::from(piece) * piece_bytes + vector as u64 * 512;
@@ -41,7 +41,7 @@ pub unsafe fn join<R: Summand>(schedule: &Schedule, item: &Item, warp: u32, warp
     }
 
     // A thread with few sums loads several pieces at once, or it would wait out L2's latency for each.
-    let together = (32 / (sums.len() * size_of::<R>() / 4)).clamp(1, 8) as u32;
+    let together = (32 / (size_of_val(sums) / 4)).clamp(1, 8) as u32;
     for i in 0..sums.len() {
         sums[i] = R::NOTHING;
     }

@@ -86,7 +86,8 @@ fn with_tile(
     };
 
     let workers = resident(cluster);
-    if workers == 0 {
+    // Clusters of four leave a tenth of the SMs idle. In a long run that costs more than their sharing saves.
+    if workers == 0 || (cluster == 4 && tiles > 8 * workers) {
         return;
     }
     // No more blocks than finish in the same number of waves, if that is known.
