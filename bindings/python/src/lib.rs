@@ -19,7 +19,7 @@ mod _native {
     #[pymodule_export]
     use crate::dlpack::{describe_capsule, new_capsule};
     #[pymodule_export]
-    use crate::matmul::{copy, matmul};
+    use crate::matmul::{copy, matmul, may_overlap};
     #[pymodule_export]
     use crate::stream::{Gpu, Memory, Stream};
     #[pymodule_export]

@@ -84,6 +84,12 @@ pub fn multiply(
     }
 }
 
+/// Whether an input must be copied before this output can be written.
+#[pyfunction]
+pub fn may_overlap(input: Operand, out: Operand) -> bool {
+    input.meets(&out)
+}
+
 /// Queues a copy between any two layouts.
 #[pyfunction]
 pub fn copy(stream: &Bound<Stream>, source: Operand, out: Operand) -> Result<()> {

@@ -5,7 +5,8 @@ use ferrogemm::{Element, Error, Layout, View, ViewMut};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use std::ptr;
+use std::ops::Range;
+use std::{iter, ptr};
 
 /// The most axes of a view.
 const MOST_AXES: usize = 8;
@@ -40,27 +41,48 @@ pub fn layout_of(shape: &Bound<PyAny>, strides: &Bound<PyAny>) -> PyResult<Layou
     Ok(Layout::strided(&sizes[..rank], &steps[..rank]))
 }
 
-/// The name of a type that some call takes.
+/// A type that some call takes.
 #[derive(Clone, Copy)]
-pub struct DType(&'static str);
+pub struct DType {
+    name: &'static str,
+    bytes: usize,
+}
 
 impl FromPyObject<'_, '_> for DType {
     type Error = PyErr;
 
     fn extract(name: Borrowed<PyAny>) -> PyResult<Self> {
         let name: &str = name.extract()?;
-        let known = NAMES.iter().find(|&&known| known == name);
-        known.map(|name| Self(name)).ok_or_else(|| PyTypeError::new_err(format!("ferrogemm does not take {name}")))
+        let known = DTYPES.iter().copied().find(|known| known.name == name);
+        known.ok_or_else(|| PyTypeError::new_err(format!("ferrogemm does not take {name}")))
     }
 }
 
 impl Operand {
     pub fn dtype(&self) -> &str {
-        self.dtype.0
+        self.dtype.name
     }
 
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self { layout, ..*self }
+    }
+
+    /// Whether the spans of their addresses meet. They may do so and yet share no element.
+    pub fn meets(&self, other: &Self) -> bool {
+        let (own, other) = (self.span(), other.span());
+        own.start.max(other.start) < own.end.min(other.end)
+    }
+
+    fn span(&self) -> Range<i128> {
+        if self.layout.is_empty() {
+            return 0..0;
+        }
+        let (first, bytes) = (self.address as i128, self.dtype.bytes as i128);
+        let travels = iter::zip(self.layout.sizes(), self.layout.strides())
+            .map(|(&size, &stride)| ((size - 1) as i128 * stride as i128).saturating_mul(bytes));
+        travels.fold(first..first + bytes, |span, travel| {
+            span.start.saturating_add(travel.min(0))..span.end.saturating_add(travel.max(0))
+        })
     }
 
     /// # Safety
@@ -99,7 +121,7 @@ pub trait Named {
 
 macro_rules! names {
     ($($type:ty => $name:literal),*) => {
-        const NAMES: &[&str] = &[$($name),*];
+        const DTYPES: &[DType] = &[$(DType { name: $name, bytes: size_of::<$type>() }),*];
 
         $(impl Named for $type {
             const NAME: &str = $name;

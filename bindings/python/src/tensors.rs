@@ -57,8 +57,32 @@ impl Tensors {
         Ok(Some(result))
     }
 
-    /// The gradients of such a product with no activation: that of `a` if `b` is given, that of `b` if `a` is given, and
-    /// that of a bias for each column if it is wanted. That of `b` lies in memory as `b` does.
+    /// Writes any product to `out`, and says whether it did.
+    fn product_into(
+        &self,
+        a: &Tensor,
+        b: &Tensor,
+        bias: Option<&Tensor>,
+        out: &Tensor,
+        options: Options,
+    ) -> Result<bool> {
+        let (py, mut reader) = (a.py(), Reader { tensors: self, device: None });
+        let (Some(a), Some(b), Some(bias), Some(out)) =
+            (reader.read(a), reader.read(b), reader.read_any(bias), reader.read(out))
+        else {
+            return Ok(false);
+        };
+        if [&a, &b].into_iter().chain(&bias).any(|input| input.meets(&out)) {
+            return Ok(false);
+        }
+        let stream = reader.stream(py)?;
+        let queue = stream.get().queue();
+        py.detach(|| multiply(queue, &a, &b, bias.as_ref(), &out, options))?;
+        Ok(true)
+    }
+
+    /// The gradients of a [`product`](Self::product) with no activation: that of `a` if `b` is given, that of `b` if
+    /// `a` is given, and that of a bias for each column if it is wanted. That of `b` lies in memory as `b` does.
     fn gradients<'py>(
         &self,
         grad: &Tensor<'py>,

@@ -1,5 +1,7 @@
 """The extension's own way with GPU tensors, on stand-ins, so that it is tested where there is no PyTorch or no GPU."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -74,6 +76,16 @@ def test_what_is_unusual_is_declined(change):
     a, b = Tensor(np.ones((4, 4), np.float32)), Tensor(np.ones((4, 4), np.float32))
     vars(b).update(change)
     assert SHORT_CUT.product(a, b, None, DOUBLED) is None
+
+
+@pytest.mark.parametrize(("first", "step", "written"), [(4, 1, True), (3, 1, False), (7, -1, True), (6, -1, False)])
+def test_an_output_that_meets_an_input_is_declined(first, step, written):
+    whole, identity = Tensor(np.arange(8, dtype=np.float32)), Tensor(np.eye(4, dtype=np.float32))
+    a, out = copy.copy(whole), copy.copy(whole)
+    a.shape = out.shape = (4,)
+    out.data_ptr, out.stride = lambda: whole.data_ptr() + 4 * first, lambda: (step,)
+    assert SHORT_CUT.product_into(a, identity, None, out, DOUBLED) == written
+    assert whole.numpy()[4:][::step].tolist() == ([0, 2, 4, 6] if written else [4, 5, 6, 7][::step])
 
 
 def test_rows_that_are_not_evenly_spaced_are_declined():

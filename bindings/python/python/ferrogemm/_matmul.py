@@ -41,17 +41,15 @@ def multiply(call: Call, a: Any, b: Any, bias: Any, out: Any, options: Options) 
         call.finish()
         return call.result(out)
     target = call.write("out", out, keep=beta != 0)
-    span = target.span()
-    left, right = _apart(call, left, span), _apart(call, right, span)
-    _native.matmul(call.stream, left, right, term and _apart(call, term, span), target, options)
+    left, right = _apart(call, left, target), _apart(call, right, target)
+    _native.matmul(call.stream, left, right, term and _apart(call, term, target), target, options)
     call.finish()
     return out
 
 
-def _apart(call: Call, operand: Operand, output: tuple[int, int]) -> Operand:
-    """The operand, or a copy of it if the output's span of addresses meets its own."""
-    start, end = operand.span()
-    if start >= output[1] or end <= output[0]:
+def _apart(call: Call, operand: Operand, out: Operand) -> Operand:
+    """The operand, or a copy of it if writing the output could change it."""
+    if not _native.may_overlap(operand, out):
         return operand
     copy = call.temporary(operand.shape, operand.dtype)
     _native.copy(call.stream, operand, copy)

@@ -60,19 +60,6 @@ class Operand(NamedTuple):
         strides = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
         return Operand(self.address, self.dtype, shape, (0,) * added + tuple(strides))
 
-    def span(self) -> tuple[int, int]:
-        """The address of its lowest byte, and the one after its highest."""
-        if 0 in self.shape:
-            return 0, 0
-        low = high = 0
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (size - 1) * stride
-            else:
-                high += (size - 1) * stride
-        width = itemsize(self.dtype)
-        return self.address + low * width, self.address + (high + 1) * width
-
 
 def broadcast_batches(names: str, first: Shape, second: Shape) -> Shape:
     """NumPy's rule, in a form that also works on the symbolic sizes of `torch.compile`."""

@@ -46,7 +46,8 @@ def _run(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Any:
 
 
 def _run_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, *options: Any) -> None:
-    multiply(TorchCall(a), a, b, bias, out, options)
+    if not SHORT_CUT.product_into(a, b, bias, out, options):
+        multiply(TorchCall(a), a, b, bias, out, options)
     # Autograd must learn that what it may have saved has changed.
     torch.autograd.graph.increment_version(out)
 
