@@ -29,12 +29,13 @@ impl Pairing {
         u64::from(batches[0]) * u64::from(batches[1]) * u64::from(lines.div_ceil(PATCH[0] as u32))
     }
 
-    /// How the threads of a block lie. Where lines are side by side in memory, a warp reads 128 bytes of them if that
-    /// leaves blocks enough for the GPU, and a sector at least.
+    /// How the threads of a block lie. Where lines are side by side in memory, a warp reads two sectors of them if that
+    /// leaves about two blocks for each SM, and otherwise one.
     fn seating(&self, multiprocessors: u32) -> Seating {
-        let patches = Self::censuses(self.batches, self.size[0]);
+        let is_plenty = Self::censuses(self.batches, self.size[0]) >= 7 * u64::from(multiprocessors);
         let adjacent = match runs_across([self.from.row_stride, self.from.col_stride]) {
-            true => [8, 4].into_iter().find(|&wide| 2 * patches >= u64::from(wide * multiprocessors)).unwrap_or(2),
+            true if is_plenty => 4,
+            true => 2,
             false => 1,
         };
         Seating::new(self.size[1], adjacent)

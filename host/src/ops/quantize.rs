@@ -6,13 +6,15 @@ use super::{Region, launch};
 use crate::call::Call;
 use crate::{Error, F8E4M3, F8E5M2, Result};
 use ferrogemm_kernels::abi::DType;
-use ferrogemm_kernels::abi::ops::{MAX_STEPS, Phase, QUANTIZE, Quantize};
+use ferrogemm_kernels::abi::ops::{MAX_STEPS, PATCH, Phase, QUANTIZE, Quantize};
 use std::array;
 
 /// The side of a block that shares a scale.
 const BLOCK: usize = 128;
 /// Blocks that share a scale each take this many patches a thread, so that fewer meet at its maximum.
-const SHARING_STEPS: u32 = 2;
+const SHARING_STEPS: u32 = 4;
+/// Several lines of more than this would not stay in the caches until their block came back.
+const LONG_LINE: usize = 4096;
 
 const FROM: usize = 0;
 const SCALES: usize = 1;
@@ -33,6 +35,16 @@ impl Side {
 
     fn has_blocks(&self) -> bool {
         self.span > 1 && self.span < self.axis.size
+    }
+
+    /// A long line with one scale, as the lines of one patch. A block then has it alone, and keeps more in registers.
+    fn folded(&self) -> Option<[Self; 2]> {
+        let Axis { size, stride_bytes } = self.axis;
+        let (part, is_whole) = (size / PATCH[0], size.is_multiple_of(PATCH[0] * PATCH[1]));
+        let across = Axis { size: PATCH[0], stride_bytes: stride_bytes.map(|stride| stride.wrapping_mul(part as i64)) };
+        let sides = [across, Axis { size: part, stride_bytes }].map(|axis| Self { axis, span: axis.size });
+        let is_contiguous = stride_bytes[TO] == 1 && (1..=8).contains(&stride_bytes[FROM]);
+        (self.span == size && size > LONG_LINE && is_whole && is_contiguous).then_some(sides)
     }
 }
 
@@ -101,6 +113,9 @@ impl<'a> Quantization<'a> {
             return (Nest::new(starts, batch), across, along);
         }
         let axis = all.inner();
+        if let Some([across, along]) = along.folded().filter(|_| axis.size == 1 || axis.stride_bytes[SCALES] != 0) {
+            return (all, across, along);
+        }
         let span = if axis.stride_bytes[SCALES] == 0 { axis.size } else { 1 };
         (all.without(&[0]), Side { axis, span }, along)
     }
@@ -113,10 +128,10 @@ impl<'a> Quantization<'a> {
         let strides = |array: usize| [across, along].map(|side| side.axis.stride_bytes[array]);
         let (size, bytes) = ([across, along].map(|side| side.axis.size as u32), self.from.dtype.bytes());
 
-        // Where lines lie side by side, a warp takes 32 or 64 of them, so as to use whole sectors on both sides.
+        // Where lines lie side by side, a warp takes 32 or 128 of them, so as to use whole sectors on both sides.
         let adjacent = match [FROM, TO].map(|array| runs_across(strides(array))) {
             [false, false] => 1,
-            [true, true] => 16,
+            [true, true] => 32,
             _ => 8,
         };
         let mut segment_length = along.span as u32;
@@ -127,9 +142,9 @@ impl<'a> Quantization<'a> {
         let strips = seating.counts(size, segment_length)[0] as usize * matrices.steps();
         let mut shared =
             across.span > seating.lines() as usize || matrices.axes().iter().any(|axis| axis.stride_bytes[SCALES] == 0);
-        // A few long lines would leave most of the GPU idle.
+        // Long lines that lie side by side, or are few, would make too few blocks for the GPU.
         let is_long = !along.has_blocks() && segment_length > 8 * seating.reach();
-        shared |= is_long && 2 * strips < call.limits().multiprocessors as usize;
+        shared |= is_long && (adjacent > 1 || 2 * strips < call.limits().multiprocessors as usize);
         if shared && !along.has_blocks() {
             segment_length = segment_length.min(SHARING_STEPS * seating.reach());
         }

@@ -11,11 +11,10 @@ use proptest::prelude::*;
 pub fn cases() -> Vec<Case> {
     let mut cases = cases![
         each_granularity_either_way_round,
-        long_lines_are_shared_among_blocks,
+        long_lines_are_folded_or_shared,
         every_code_and_every_tie,
         a_graph_measures_afresh,
         bad_arguments_are_refused,
-        large_matrices.gpu_only().heavy(),
     ];
     cases.extend(for_floats![any_layout, zeros_and_extremes]);
     cases
@@ -136,17 +135,13 @@ fn each_granularity_either_way_round(gpu: &Gpu) -> Outcome {
     granularities::<bf16>(&gpu.stream()?, [136, 144], &[[0, 0], [0, 1], [1, 0]])
 }
 
-fn large_matrices(gpu: &Gpu) -> Outcome {
-    granularities::<f32>(&gpu.stream()?, [264, 4360], &[[0, 0], [1, 0]])
-}
-
-fn long_lines_are_shared_among_blocks(gpu: &Gpu) -> Outcome {
+fn long_lines_are_folded_or_shared(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
     stream.set_scratch_limit(0);
-    for sizes in [[2, 40_001], [9, 9000]] {
+    for sizes in [[2, 40_001], [9, 9000], [3, 4128], [1, 70_400]] {
         check::<f32, i8>(&stream, [sizes.into(), sizes.into(), [sizes[0], 1].into()], varied)?;
     }
-    Ok(())
+    check::<f32, i8>(&stream, [[600, 12].into(), [600, 12].into(), [12].into()], varied)
 }
 
 /// With a scale of 1: every number of up to 9 significant bits in range, and the f32 on either side of it.

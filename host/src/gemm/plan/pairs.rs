@@ -10,11 +10,13 @@ use ferrogemm_kernels::abi::ops::{Census, PATCH};
 use std::ops::RangeInclusive;
 
 /// With a shorter k, the bound of f32 has no room for what pairs lose. With a longer one it says nothing.
-pub(super) const DEPTHS: RangeInclusive<u32> = 128..=1 << 24;
-/// What the verdict and the launch that does nothing add to a panel.
-const VERDICT_SECONDS: f64 = 3.5e-6;
-/// What one block of the pre-pass moves in a second. It has its lines to itself, however long.
-const BLOCK_BYTES_PER_SECOND: f64 = 45e9;
+const DEPTHS: RangeInclusive<u32> = 128..=1 << 24;
+/// What a block of the pre-pass takes for each k, where k is contiguous and where it is not. It has its lines to itself.
+const SECONDS_PER_K: [f64; 2] = [1.2e-9, 3.5e-9];
+/// With so few results for each SM, CUDA cores cut k into many short sums. Up to this k, those are more exact than the
+/// tensor cores' truncated ones on data of one sign.
+const FEW_RESULTS: u64 = 2048;
+const SHORT_K: u32 = 16383;
 
 /// Whether the problem may be done in pairs. An operand that repeats its lines is never expanded.
 pub(super) fn allowed(problem: &Problem, limits: &Limits) -> bool {
@@ -24,6 +26,27 @@ pub(super) fn allowed(problem: &Problem, limits: &Limits) -> bool {
     let is_simple = problem.gate.is_none() && problem.groups.is_none();
     let suits = is_simple && DEPTHS.contains(&problem.k) && !problem.operands().into_iter().flatten().any(repeats);
     problem.may_split && problem.format == Format::F32 && suits && limits.runs(Arch::Sm80)
+}
+
+/// Whether CUDA cores must add in stretches, so that `Split` is as exact there as on tensor cores.
+pub(super) fn needs_short_sums(problem: &Problem) -> bool {
+    problem.may_split && problem.gate.is_none() && problem.k >= *DEPTHS.start()
+}
+
+/// Into how many pieces k may be cut. Their sum must be short too.
+pub(super) fn most_pieces(problem: &Problem) -> u32 {
+    if needs_short_sums(problem) { problem.k.isqrt() / 2 } else { u32::MAX }
+}
+
+/// What splitting costs beyond its bytes and launches, in so many `panels`. Where it is less exact than the plain path
+/// it has no finite price.
+pub(super) fn seconds(problem: &Problem, limits: &Limits, panels: f64) -> f64 {
+    let results = u64::from(problem.m) * u64::from(problem.n) * problem.outputs();
+    if results <= FEW_RESULTS * u64::from(limits.multiprocessors) && problem.k <= SHORT_K {
+        return f64::INFINITY;
+    }
+    let is_turned = problem.a.col_stride != 4 || problem.b.row_stride != 4;
+    panels * f64::from(problem.k) * SECONDS_PER_K[usize::from(is_turned)]
 }
 
 /// The records of a split panel, with addresses counted from the start of the scratch memory.
@@ -60,14 +83,6 @@ impl Ledger {
             (factors, place(patches * size_of::<Census>() as u64))
         });
         Self { factors: [a.0, b.0], censuses: [a.1, b.1], condition: place(4), fallback_bytes: 0 }
-    }
-
-    /// What a panel costs beyond its bytes.
-    pub(super) fn seconds(problem: &Problem) -> f64 {
-        let is_turned = problem.a.col_stride != 4 || problem.b.row_stride != 4;
-        let strip_bytes =
-            f64::from(problem.k) * (PATCH[0] * size_of::<f32>()) as f64 * if is_turned { 2.0 } else { 1.0 };
-        VERDICT_SECONDS + 2.0 * strip_bytes / BLOCK_BYTES_PER_SECOND
     }
 
     fn factors(&self, which: usize, scratch: u64) -> Matrix {

@@ -71,7 +71,7 @@ impl Repack {
         let (ledger, window) = (repack.ledger.as_mut()?, problem.window([0; 4], repack.panel));
         let plain = super::best(&ledger.fallback(&window, 0), limits, scratch_limit - repack.bytes).ok()?;
         ledger.fallback_bytes = plain.scratch_bytes();
-        repack.seconds += repack.panels(problem) * Ledger::seconds(&window);
+        repack.seconds += pairs::seconds(problem, limits, repack.panels(problem));
         Some(repack)
     }
 

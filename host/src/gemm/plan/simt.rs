@@ -12,12 +12,9 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
     if problem.format == Format::Pairs {
         return;
     }
-    // `Split` is as exact on CUDA cores as it is on tensor cores.
-    let must_promote = problem.may_split && problem.gate.is_none() && problem.k >= *pairs::DEPTHS.start();
     let suits = |Variant { dtype, tile, .. }: &&Variant| {
-        *dtype == problem.dtype
-            && tile.gated == problem.gate.is_some()
-            && if tile.promotes { problem.may_split } else { !must_promote }
+        let sums_suit = if tile.promotes { problem.may_split } else { !pairs::needs_short_sums(problem) };
+        *dtype == problem.dtype && tile.gated == problem.gate.is_some() && sums_suit
     };
     for variant in VARIANTS.iter().filter(suits) {
         let tile = variant.tile;

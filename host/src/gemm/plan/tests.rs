@@ -47,3 +47,21 @@ fn the_explanation_names_the_kernel_and_a_rival() {
     assert!(text.contains(on_h100(DType::BF16, [1024; 3], SCRATCH).choice.kernel.name), "{text}");
     assert!(text.contains("\nNot "), "{text}");
 }
+
+#[test]
+fn f32_is_split_into_pairs_where_that_is_faster_and_as_exact() {
+    let plan = |sizes, scratch| {
+        let problem = Problem { may_split: true, ..Problem::packed(DType::F32, sizes) };
+        let plan = cached(&problem, &Limits::h100(), scratch).unwrap();
+        assert!(plan.scratch_bytes() <= scratch, "{plan}");
+        (plan, plan.repack.is_some_and(|repack| repack.ledger.is_some()))
+    };
+    for sizes in [[1024; 3], [4095; 3], [8192; 3], [4096, 4096, 128], [512, 512, 65536]] {
+        assert!(plan(sizes, SCRATCH).1, "{sizes:?}");
+    }
+    for sizes in [[256; 3], [16, 4096, 4096], [4096, 4096, 127], [512, 512, 4096]] {
+        assert!(!plan(sizes, SCRATCH).1, "{sizes:?}");
+    }
+    assert!(!plan([4096; 3], 1 << 20).1);
+    assert!(plan([8192; 3], SCRATCH).0.seconds < 1.15 * plan([8192; 3], 4 * SCRATCH).0.seconds);
+}

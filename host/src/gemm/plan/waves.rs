@@ -4,6 +4,7 @@
 //! fitted to an H100's times on a few hundred random shapes, as `gemm-demo bench --variants` prints them.
 
 use super::choice::Choice;
+use super::pairs;
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::gemm::Activation;
@@ -92,7 +93,7 @@ impl Blocks {
         }
         let mut last = 1;
         for blocks in [sms / 8, sms / 2, sms, sms * resident.min(2), sms * resident] {
-            let pieces = (blocks / cut).min(k_blocks);
+            let pieces = (blocks / cut).min(k_blocks).min(pairs::most_pieces(problem));
             if pieces > last {
                 finish(whole.split(cut, pieces, self.finishing_warps, self.thread_bytes));
                 last = pieces;
