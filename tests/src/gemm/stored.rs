@@ -1,7 +1,7 @@
 //! Buffers whose element type is chosen at run time.
 
 use ferrogemm::internal::abi::DType;
-use ferrogemm::{Buffer, Element, F8E4M3, F8E5M2, Float, Layout, Result, Stream, View, ViewMut, bf16, f16};
+use ferrogemm::{Buffer, Element, F8E4M3, F8E5M2, Layout, Result, Stream, View, ViewMut, bf16, f16};
 use std::any::Any;
 
 /// Runs `$body` with `$T` standing for the type that `$dtype` names.
@@ -27,7 +27,7 @@ pub(super) use with_type;
 
 /// A type that a product reads or writes.
 pub trait Stored: Element {
-    /// The nearest value. An integer has no NaN, and takes a value that stands out instead.
+    /// A value next to it. An integer has no NaN, and takes a value that stands out instead.
     fn narrow(value: f64) -> Self;
     fn widen(self) -> f64;
 }
@@ -47,10 +47,10 @@ macro_rules! stored {
 }
 
 stored! {
-    f16: Float::round_from, f64::from;
-    bf16: Float::round_from, f64::from;
-    f32: Float::round_from, f64::from;
-    f64: Float::round_from, f64::from;
+    f16: |value| f16::from_f32_const(value as f32), f16::to_f64_const;
+    bf16: |value| bf16::from_f32_const(value as f32), bf16::to_f64_const;
+    f32: |value| value as f32, f64::from;
+    f64: f64::from, f64::from;
     F8E4M3: |value| F8E4M3::from_f32(value as f32), |value| F8E4M3::to_f32(value).into();
     F8E5M2: to_e5m2, |value| F8E5M2::to_f32(value).into();
     i8: |value: f64| if value.is_nan() { 113 } else { value.round() as i8 }, f64::from;

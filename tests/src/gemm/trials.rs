@@ -28,7 +28,7 @@ impl Row {
 
     /// Makes a problem one that the kernel is meant for.
     pub fn suit(&self, mut recipe: Recipe) -> Recipe {
-        if self.mode == SPLIT && recipe.shape[2] < 128 {
+        if self.mode == SPLIT && self.kind != Kind::CudaCores && recipe.shape[2] < 128 {
             recipe.shape[2] += 128;
         }
         for scaling in recipe.scales.iter_mut().flatten() {

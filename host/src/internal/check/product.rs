@@ -95,6 +95,7 @@ impl Lines {
         Self { k, largest_integer: values.iter().map(magnitude).fold(1.0, f64::max), values, scales }
     }
 
+    #[inline]
     fn line(&self, index: usize) -> Line<'_> {
         let blocks = if self.scales.is_empty() { 0 } else { self.k.div_ceil(BLOCK) };
         let (values, scales) = (&self.values[index * self.k..][..self.k], &self.scales[index * blocks..][..blocks]);

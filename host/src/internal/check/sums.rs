@@ -69,6 +69,7 @@ fn total(mut a: &[f64], mut b: &[f64], of: impl Fn(f64) -> f64) -> f64 {
 }
 
 /// The values of each block of two lines, and the product of their scales.
+#[inline]
 fn blocks<'a>(a: Line<'a>, b: Line<'a>) -> impl Iterator<Item = (&'a [f64], &'a [f64], f64)> + Clone {
     let scale = |line: Line, index| line.scales.get(index).copied().unwrap_or(1.0);
     let pairs = a.values.chunks(BLOCK).zip(b.values.chunks(BLOCK)).enumerate();
@@ -82,6 +83,10 @@ impl Rules {
         let sum = blocks(a, b).map(|(a, b, scale)| scale * total(a, b, |term| term)).fold(0.0, |sum, part| sum + part);
         let lost = match self.arithmetic {
             Arithmetic::Plain => 0.0,
+            // tf32 holds every integer up to 2048, and the short accumulators every one up to 2¹⁴.
+            Arithmetic::Tf32 if largest <= 2048.0 => 0.0,
+            Arithmetic::Fp8 if largest * (BLOCK as f64) < 2.0 / FP8_UNIT => 0.0,
+            Arithmetic::Fp8Fast if largest * (k as f64) < 2.0 / FP8_UNIT => 0.0,
             Arithmetic::Tf32 => self.lost_to_tf32(a.values, b.values),
             Arithmetic::Fp8 | Arithmetic::Fp8Fast => self.lost_to_fp8(a, b),
             Arithmetic::Exact => return Expected::exactly::<T>(sum),
@@ -110,11 +115,13 @@ impl Rules {
     }
 
     /// A bound on a sum of errors, each of which has the sign of its term or always the opposite one.
+    #[inline]
     fn combined(self, magnitudes: f64, squares: f64) -> f64 {
         if self.random_signs { magnitudes.min(DEVIATIONS * squares.sqrt()) } else { magnitudes }
     }
 
     /// Each operand moves to the nearest tf32 or stays, so truncating one, which moves it further, fails.
+    #[inline]
     fn lost_to_tf32(self, a: &[f64], b: &[f64]) -> f64 {
         let moved = |x: f64| (x - f64::from(f32::from_bits((x as f32).to_bits().wrapping_add(0x1000) & !0x1fff))).abs();
         let errors = a.iter().zip(b).map(|(&a, &b)| (moved(a), moved(b), a.abs(), b.abs()));
@@ -125,6 +132,7 @@ impl Rules {
 
     /// Each product loses its bits below a unit that follows the largest term beside it, the running sum included. So
     /// does that sum, on its way in and out of each step of 16 or 32 products.
+    #[inline]
     fn lost_to_fp8(self, a: Line, b: Line) -> f64 {
         let is_integer = (a.largest_integer * b.largest_integer).is_finite();
         // The sum so far, and the least and the greatest that it has been: a piece of k may start at any block.
@@ -154,6 +162,7 @@ impl Rules {
 }
 
 /// A bound on each product of a block, and on each sum of some of its words of four.
+#[inline]
 fn largest_within(a: &[f64], b: &[f64]) -> f64 {
     let lined_up = |x: f64| if x == 0.0 { 0.0 } else { x.abs().max(FP8_SMALLEST_NORMAL) };
     let largest_product = a.iter().zip(b).map(|(&a, &b)| lined_up(a) * lined_up(b)).fold(0.0, f64::max);
