@@ -38,6 +38,10 @@ pub(super) fn number(i: &mut Instruction) -> Decoded {
         }
         (Type::F16, Type::F32) if finish.is_plain() => vector1(|bits: u32| canonical(f16_to_f32(bits))),
         (Type::Bf16, Type::F32) if finish.is_plain() => vector1(|bits: u32| bits << 16),
+        // It only cuts a NaN short, so one with no high bit of fraction becomes an infinity.
+        (Type::F32, Type::Tf32) if finish.rounding == Rounding::NearestAway && !finish.stays_finite => {
+            vector1(|value: f32| value.to_bits().wrapping_add(u32::from(value.is_finite()) << 12) & !0x1fff)
+        }
         (Type::F32, Type::F16) if finish.is_plain() => vector1(to_f16),
         (Type::F32, Type::Bf16) if finish.is_plain() => vector1(to_bf16),
         (_, Type::F64) if !from.is_float() && finish.rounding != Rounding::Nearest && from.bits() == 64 => {

@@ -131,6 +131,7 @@ fn extreme_sums() {
     };
     assert_eq!(sum("tf32", 2f64.powi(127), 1.0, 0.0), f32::INFINITY.to_bits());
     assert_eq!(sum("tf32", 2f64.powi(-100), 2f64.powi(-50), 0.0), 4);
+    assert_eq!(sum("tf32", 2f64.powi(-100), -(2f64.powi(-55)), -0.0), 0);
     assert_eq!(sum("tf32", f64::INFINITY, -1.0, 1.0), f32::NEG_INFINITY.to_bits());
     assert_eq!(sum("tf32", f64::INFINITY, 0.0, 1.0), 0x7fff_ffff);
     assert_eq!(sum("tf32", f64::INFINITY, 1.0, f32::NEG_INFINITY), 0x7fff_ffff);
