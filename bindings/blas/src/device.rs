@@ -2,7 +2,7 @@
 
 use crate::product::{Product, Real};
 use crate::settings;
-use ferrogemm::{Error, Gpu};
+use ferrogemm::{Error, Gpu, Stream};
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process;
@@ -12,9 +12,11 @@ use std::sync::{LazyLock, Mutex, Once, PoisonError};
 /// The process that first wanted the GPU. Its forked children have neither its threads nor a usable driver.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-/// One call fills the bus, and takes up to half of the free memory, so calls take turns.
-static GPU: LazyLock<Result<Mutex<Gpu>, String>> = LazyLock::new(|| {
-    let opened = catch_unwind(Gpu::from_env).map_err(|_| "a panic while the GPU was opened".to_owned())?;
+/// One call fills the bus, and takes up to half of the free memory, so calls take turns. The stream serves only
+/// to ask whether the GPU still works.
+static GPU: LazyLock<Result<Mutex<Stream>, String>> = LazyLock::new(|| {
+    let opened =
+        catch_unwind(|| Gpu::from_env()?.stream()).map_err(|_| "a panic while the GPU was opened".to_owned())?;
     if let (Err(error), Some(_)) = (&opened, settings::variable("FERROGEMM_DEVICE")) {
         settings::say(format_args!("{error}; every call stays on the CPU"));
     }
@@ -33,15 +35,15 @@ pub unsafe fn offer<T: Real>(product: &Product<T>) -> Result<(), Cow<'static, st
     if OWNER.compare_exchange(0, this, Ordering::Relaxed, Ordering::Relaxed).is_err_and(|owner| owner != this) {
         return Err("a forked child cannot use its parent's GPU".into());
     }
-    let gpu = GPU.as_ref().map_err(String::as_str)?.lock().unwrap_or_else(PoisonError::into_inner);
+    let stream = GPU.as_ref().map_err(String::as_str)?.lock().unwrap_or_else(PoisonError::into_inner);
 
     let mut has_started = false;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         // A GPU that failed earlier, or whose driver has shut down, fails here, while C is still whole.
-        gpu.memory()?;
+        stream.synchronize()?;
         has_started = true;
         // SAFETY: the caller's promise.
-        unsafe { product.run_on(&gpu) }
+        unsafe { product.run_on(stream.gpu()) }
     }));
     let (reason, may_have_written) = match outcome {
         Ok(Ok(())) => return Ok(()),

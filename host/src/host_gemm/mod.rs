@@ -16,6 +16,8 @@ use tiling::{Shape, Tiling};
 
 /// The least that [`HostGemm::memory_limit`] takes.
 const LEAST_LIMIT_BYTES: usize = 64 << 10;
+/// Matrices of this size together get a limit that any GPU has room for.
+const SMALL_BYTES: usize = 1 << 20;
 
 /// `out = alpha·A·B + beta·out` for matrices in host slices, which may be larger than the GPU's memory.
 ///
@@ -144,7 +146,7 @@ impl<'a, T: Float> HostGemm<'a, T> {
                 format!("and `b` make m, n and k {m}, {n} and {k}; each must be below 2^31"),
             ));
         }
-        let limit_bytes = self.limit_bytes(gpu)?;
+        let limit_bytes = self.limit_bytes(gpu, (m * k + k * n + m * n).saturating_mul(size_of::<O>()))?;
         if m == 0 || n == 0 {
             return Ok(());
         }
@@ -163,12 +165,14 @@ impl<'a, T: Float> HostGemm<'a, T> {
         if transposed.tiling.seconds() < plain.tiling.seconds() { transposed.run() } else { plain.run() }
     }
 
-    fn limit_bytes(&self, gpu: &Gpu) -> Result<usize> {
+    fn limit_bytes(&self, gpu: &Gpu, matrix_bytes: usize) -> Result<usize> {
         match self.memory_limit {
             Some(bytes @ ..LEAST_LIMIT_BYTES) => {
                 Err(Error::invalid("memory_limit", format!("is {bytes} bytes; the least is {LEAST_LIMIT_BYTES}")))
             }
             Some(bytes) => Ok(bytes),
+            // Asking the driver what is free takes longer than a small product.
+            None if matrix_bytes <= SMALL_BYTES => Ok(16 * SMALL_BYTES),
             None => {
                 let memory = gpu.memory()?;
                 Ok(((memory.free + memory.pooled).saturating_sub(memory.in_use) / 2).max(LEAST_LIMIT_BYTES))

@@ -69,6 +69,12 @@ impl<'a, T: Element> Mover<'a, T> {
             return unsafe { transfer.copy(host, 0, len, count) };
         }
 
+        // Pinning memory would take longer than all the rest.
+        if device_len <= chunk_len && self.staging.is_none() {
+            // SAFETY: the caller's promise.
+            return unsafe { transfer.stage(0..device_len, &mut vec![T::default(); device_len]) };
+        }
+
         // The two directions share the CPU.
         let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).min(MOST_THREADS));
         let wanted = device_len.min(threads * chunk_len);
