@@ -72,7 +72,10 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         sharing_log,
         outlet,
         producers,
-        stagger: setup.stagger,
+        stagger: match setup.shape.alternates() {
+            true => std::env::var("FERROGEMM_BEAT").map_or(3, |mask| mask.parse().unwrap_or(3)),
+            false => setup.stagger,
+        },
         route,
         scales_by_column: scales_by_column(problem).into(),
         gemm,

@@ -30,6 +30,8 @@ pub struct Promotion {
     pub sets: u32,
     /// Whether a is read from shared memory once, and not by every instruction.
     pub a_in_registers: bool,
+    /// How many k-blocks follow each other before the tensor cores are left to drain.
+    pub k_blocks: u32,
 }
 
 /// The compile-time choices of one kernel.
@@ -85,6 +87,11 @@ impl Shape {
     /// Whether those of b may differ from column to column.
     pub const fn can_scale_columns(&self) -> bool {
         self.takes_block_scales() && self.sums() <= 64
+    }
+
+    /// Whether two consumers take turns within each k-block, one promoting while the other multiplies.
+    pub const fn alternates(&self) -> bool {
+        matches!((self.team, self.promotion), (Team::Together, Some(Promotion { sets: 1, .. })))
     }
 
     /// Columns of the output in a tile.

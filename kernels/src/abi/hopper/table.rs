@@ -87,8 +87,8 @@ const GATED: Shape = Shape { gated: true, ..PLAIN };
 const GROUPED: Shape = Shape { groups: Groups::Only, ..PLAIN };
 const EITHER: Shape = Shape { groups: Groups::Also, ..PLAIN };
 
-const fn promoting(base: Shape, width: u32, sets: u32, a_in_registers: bool) -> Shape {
-    Shape { promotion: Some(Promotion { width, sets, a_in_registers }), ..base }
+const fn promoting(base: Shape, width: u32, sets: u32, a_in_registers: bool, k_blocks: u32) -> Shape {
+    Shape { promotion: Some(Promotion { width, sets, a_in_registers, k_blocks }), ..base }
 }
 
 /// Many widths, because the number of waves decides most shapes.
@@ -108,14 +108,14 @@ pub static VARIANTS: &[Variant] = variants! {
         Together "_fast", 128 x [256], PLAIN;
         Together "_fast_grouped", 128 x [256], GROUPED;
         PingPong "_fast_pingpong", 128 x [128], PLAIN;
-        Single "", 64 x [16], promoting(EITHER, 16, 1, false);
-        Single "", 64 x [64], promoting(EITHER, 64, 1, false);
-        Single "", 64 x [128], promoting(EITHER, 128, 1, false);
-        Together "", 128 x [128], promoting(EITHER, 128, 1, false);
-        Together "_s", 128 x [256], promoting(PLAIN, 128, 1, false);
-        Together "_a", 128 x [256], promoting(PLAIN, 128, 1, true);
-        Together "_b", 128 x [256], promoting(PLAIN, 64, 2, true);
-        Together "_grouped", 128 x [256], promoting(GROUPED, 128, 1, false);
+        Single "", 64 x [16], promoting(EITHER, 16, 1, false, 1);
+        Single "", 64 x [64], promoting(EITHER, 64, 1, false, 1);
+        Single "", 64 x [128], promoting(EITHER, 128, 1, false, 1);
+        Together "", 128 x [128], promoting(EITHER, 128, 1, false, 1);
+        Together "", 128 x [256], promoting(PLAIN, 128, 1, false, 1);
+        Together "_a", 128 x [128], promoting(PLAIN, 128, 2, false, 4);
+        Together "_b", 128 x [192], promoting(PLAIN, 96, 2, false, 2);
+        Together "_grouped", 128 x [256], promoting(GROUPED, 128, 1, false, 1);
     }
     Int8 "int8" {
         Single "", 64 x [16, 64], EITHER;
@@ -128,8 +128,8 @@ pub static VARIANTS: &[Variant] = variants! {
         Together "", 128 x [128, 256], PLAIN;
     }
     Pairs "pairs" {
-        Together "", 128 x [128], promoting(PLAIN, 128, 1, true);
-        Together "", 128 x [256], promoting(PLAIN, 128, 1, true);
-        Together "_b", 128 x [256], promoting(PLAIN, 64, 2, true);
+        Together "", 128 x [128], promoting(PLAIN, 128, 1, false, 1);
+        Together "_a", 128 x [256], promoting(PLAIN, 128, 1, false, 1);
+        Together "", 128 x [256], promoting(PLAIN, 64, 2, true, 1);
     }
 };

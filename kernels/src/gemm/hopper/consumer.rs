@@ -22,6 +22,8 @@ where
 {
     let schedule = &p.gemm.schedule;
     let (together, pingpong) = (matches!(T::SHAPE.team, Team::Together), matches!(T::SHAPE.team, Team::PingPong));
+    // Alone, a consumer that alternates with the other goes no faster, so it gains nothing by standing in for it.
+    let covers = together && !T::SHAPE.alternates();
     let (group, quarter, tile_warp) = (warp / 4, warp % 4, warp % T::SHAPE.tile_warps());
     let first_block = tile_warp / 4 * BLOCKS as u32;
     let (first, step) = walk::steps(p);
@@ -46,10 +48,10 @@ where
 
             // Whatever is not multiplying waits for a pause in the main loop. Two consumers that share a tile pause at
             // different k-blocks, so one always feeds the tensor cores. Others have time to spare before they start.
-            let pause = if together && index != first { blocks.min(2 + 2 * group) } else { 0 };
+            let pause = if covers && index != first { blocks.min(2 + 2 * group) } else { 0 };
             // Such two also end apart, the second waiting before its last k-blocks, so that each one's epilogue runs
             // beside the other's multiplying. With more k-blocks than stages, the first cannot get a whole item ahead.
-            let staggers = together && p.stagger > 0 && blocks > p.shared.stages.get().max(4 + p.stagger);
+            let staggers = covers && p.stagger > 0 && blocks > p.shared.stages.get().max(4 + p.stagger);
             let (hands_over, last) = match group {
                 _ if pingpong => ((next < items).then_some(2 - group), blocks),
                 0 => (staggers.then_some(2), blocks),
@@ -64,14 +66,19 @@ where
                 if !stretch.is_empty() {
                     let hands_over = hands_over.filter(|_| paused);
                     let (ring, sums, stretch) = (&mut ring, &mut sums, stretch.clone());
-                    let work = Work { ring, sums, first_block, quarter, stretch, hands_over };
-                    let idle = T::SHAPE.takes_groups()
-                        && together
-                        && paused
-                        && warp::from_lane(u32::from(rows.row - quarter * 16 >= rows.end), 0) != 0;
+                    // A group's last tile may have no rows for the second consumer.
+                    let is_empty = |block: u32| {
+                        let top = rows.row - quarter * 16 - first_block * 64;
+                        T::SHAPE.takes_groups()
+                            && together
+                            && paused
+                            && warp::from_lane((top + block * 64 >= rows.end).into(), 0) != 0
+                    };
+                    let (idle, has_company) = (is_empty(first_block), !T::SHAPE.alternates() || !is_empty(1));
+                    let work = Work { ring, sums, first_block, quarter, has_company, stretch, hands_over };
                     if idle { work.sit_out() } else { work.multiply::<T>(p) }
                 }
-                if paused && (!together || stretch.end == blocks) {
+                if paused && (!covers || stretch.end == blocks) {
                     break;
                 }
                 if !paused {
@@ -81,12 +88,11 @@ where
                     rows = Rows { batch: item.batch, row: row + first_block * 64 + quarter * 16, col, end };
                     output::prefetch::<T>(p, &rows, &mut held);
                 }
-                if (together && paused) || (pingpong && index != first) {
+                if (covers && paused) || (pingpong && index != first) {
                     warpgroup::wait_for_turn(1 + group);
                 }
                 // Hidden, or LLVM would copy the main loop for each stretch.
-                (stretch, paused) =
-                    (stretch.end..if paused { blocks } else { last }, !together || float::hidden(1) != 0);
+                (stretch, paused) = (stretch.end..if paused { blocks } else { last }, !covers || float::hidden(1) != 0);
             }
 
             let item = schedule.item(float::hidden(index));

@@ -17,6 +17,8 @@ pub struct Work<'a, 'p, const BLOCKS: usize, const SUMS: usize> {
     /// The consumer's first block of 64 rows in the tile, and this warp's place among its four.
     pub first_block: u32,
     pub quarter: u32,
+    /// Whether the other consumer multiplies these k-blocks too.
+    pub has_company: bool,
     pub stretch: Range<u32>,
     /// The barrier at which the other consumer may go on, once all are queued.
     pub hands_over: Option<u32>,

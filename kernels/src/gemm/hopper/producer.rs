@@ -11,7 +11,7 @@ use crate::abi::hopper::{Feed, LINE_BYTES, Params};
 use crate::gemm::groups::Search;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::tma;
-use crate::ptx::{cluster, float, grid, memory, warp};
+use crate::ptx::{async_copy, cluster, float, grid, memory, warp};
 
 /// Loads this block's k-blocks: with n producers, every nth from the one numbered `own`.
 ///
@@ -68,6 +68,10 @@ pub unsafe fn run<T: Tile>(p: &Params, mut ring: Ring, own: u32) {
             (index, block) = (index + step, block - item.blocks);
         }
 
+        if scales::vary_along_k::<T>(p) {
+            async_copy::commit();
+            async_copy::wait(0);
+        }
         // Our barriers must outlive the other blocks' last arrivals on them.
         while p.sharing_log > 0 && block < p.shared.stages.get() {
             float::keep_rolled();

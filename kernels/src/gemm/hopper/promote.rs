@@ -5,12 +5,14 @@
 
 use super::mainloop::Work;
 use super::scales::StageScales;
-use super::{Tile, swizzled};
+use super::{Ring, Tile, swizzled};
 use crate::abi::gemm::Format;
-use crate::abi::hopper::{LINE_BYTES, Params, Promotion, SLAB_BYTES};
+use crate::abi::hopper::{LINE_BYTES, Params, Promotion};
 use crate::number::Real;
-use crate::ptx::warpgroup::{self, Accumulators, Operands};
+use crate::ptx::memory::Words;
+use crate::ptx::warpgroup::{self, Accumulators, Descriptor, Operands};
 use crate::ptx::{float, memory, mma, warp};
+use core::marker::PhantomData;
 
 /// Which 32 bytes of a line of a and of b each instruction takes.
 const fn steps(format: Format) -> &'static [(usize, u32)] {
@@ -21,82 +23,46 @@ const fn steps(format: Format) -> &'static [(usize, u32)] {
     }
 }
 
-/// Adds a stretch to the totals. They leave no room for a scratch accumulator of their own size, so a k-block is done in
-/// chunks of columns. With two scratch accumulators, one chunk is promoted while the next is multiplied.
+/// The named barrier at which two consumers fall into step.
+const BEAT: u32 = 5;
+
+/// Adds a stretch to the totals.
 ///
 /// # Safety
 /// As for [`Work::multiply`].
 #[inline(always)]
 pub unsafe fn run<T: Tile, O: Operands, const BY_COLUMN: bool, const BLOCKS: usize, const SUMS: usize>(
     p: &Params,
-    work: Work<BLOCKS, SUMS>,
+    mut work: Work<BLOCKS, SUMS>,
 ) where
     [f32; SUMS]: Accumulators,
 {
-    let Some(Promotion { width, sets, a_in_registers }) = T::SHAPE.promotion else { return };
-    assert!(BLOCKS == 1 || !a_in_registers, "there are registers for one block of a");
-    let (a, b) = work.operands::<T>();
-    let Work { ring, sums, first_block, quarter, stretch, hands_over } = work;
-    let (size, sets, lane) = (width as usize / 2, sets as usize, warp::lane_here());
-    let (across, row) = (SUMS / size, first_block * 64 + quarter * 16);
-    let own_line = swizzled(row + lane % 16, lane / 16 * 16);
-    let (mut scratch, chunks) = ([T::Scratch::ZERO; 2], BLOCKS * across);
-
-    // SAFETY: the whole warpgroup is here. A stage is read only once full, and released after the last wait and the last
-    // load from it. A scratch accumulator is read only between the wait that covers it and its next fence.
+    let Some(Promotion { sets, k_blocks, .. }) = T::SHAPE.promotion else { return };
+    assert!(BLOCKS == 1, "there are registers for one block's totals");
+    let row = work.first_block * 64 + work.quarter * 16;
+    let chunks = Chunks::<T, O, BY_COLUMN> {
+        p,
+        operands: work.operands::<T>(),
+        row,
+        lane: warp::lane_here(),
+        types: PhantomData,
+    };
+    let mut scratch = [T::Scratch::ZERO; 2];
+    // SAFETY: the caller's promise.
     unsafe {
-        for _ in stretch {
-            float::keep_rolled();
-            ring.wait_until_full();
-            let (stage, mut fragments) = (ring.offset(), [[0; 4]; 4]);
-            for step in 0..if a_in_registers { 4 } else { 0 } {
-                let address = memory::dynamic_shared() + stage + (own_line ^ (32 * step as u32));
-                fragments[step] = mma::load_matrices(address, false);
+        if sets == 1 {
+            chunks.in_turn(&mut work, &mut scratch[0]);
+        } else {
+            while k_blocks > 1 && !BY_COLUMN && work.stretch.start + k_blocks <= work.stretch.end {
+                float::keep_rolled();
+                chunks.overlapped(&mut work, &mut scratch, k_blocks as usize);
             }
-            let scales = StageScales::<BLOCKS>::load::<T, BY_COLUMN>(p, ring, row, lane);
-
-            for chunk in 0..chunks + sets - 1 {
-                if chunk < chunks {
-                    let a = a.offset(stage + (chunk / across) as u32 * SLAB_BYTES);
-                    let b = b.offset(stage + (chunk % across) as u32 * width * LINE_BYTES);
-                    warpgroup::fence();
-                    for (index, &(of_a, of_b)) in const { steps(T::SHAPE.format) }.iter().enumerate() {
-                        let (own, b) = (&mut scratch[chunk % sets], b.after(of_b, false));
-                        match a_in_registers {
-                            true => own.step_from_registers::<O, false>(fragments[of_a], b, index > 0),
-                            false => own.step::<O, false, false>(a.after(of_a as u32, false), b, index > 0),
-                        }
-                    }
-                    warpgroup::commit();
-                }
-                let Some(done) = (chunk + 1).checked_sub(sets) else { continue };
-                if done < chunk && chunk < chunks {
-                    warpgroup::wait::<1>()
-                } else {
-                    warpgroup::wait::<0>()
-                }
-                let (own, block, start) = (scratch[done % sets].as_mut(), done / across, done % across * size);
-                warpgroup::pin(own);
-                if !BY_COLUMN && done + 1 == chunks {
-                    ring.release_if(true, lane);
-                }
-
-                let totals = &mut sums[block][start..][..size];
-                for first in (0..size / 4).map(|index| 4 * index) {
-                    let factors = scales.of::<T, BY_COLUMN>(block, 2 * (start + first) as u32);
-                    for i in first..first + 4 {
-                        totals[i] = own[i].fma(factors[i % 4], totals[i]);
-                    }
-                }
-                warpgroup::pin(totals);
+            while work.stretch.start != work.stretch.end {
+                float::keep_rolled();
+                chunks.overlapped(&mut work, &mut scratch, 1);
             }
-            if BY_COLUMN {
-                warp::sync();
-                ring.release_if(true, lane);
-            }
-            ring.advance(1);
         }
-        if let Some(barrier) = hands_over {
+        if let Some(barrier) = work.hands_over {
             warpgroup::pass_turn(barrier);
         }
     }
@@ -104,6 +70,186 @@ pub unsafe fn run<T: Tile, O: Operands, const BY_COLUMN: bool, const BLOCKS: usi
     // product with a 1 that it cannot see has it do so here alone.
     if T::SHAPE.is_8_bit() && T::SHAPE.sums() > 64 {
         let one = f32::from_bits(p.producers.min(1) * 1f32.to_bits());
-        sums.as_flattened_mut().iter_mut().for_each(|total| *total *= one);
+        work.sums.as_flattened_mut().iter_mut().for_each(|total| *total *= one);
+    }
+}
+
+/// A thread's view of a k-block as chunks of columns: the totals may leave no room for a scratch accumulator of their own
+/// size.
+struct Chunks<'a, T, O, const BY_COLUMN: bool> {
+    p: &'a Params,
+    operands: (Descriptor, Descriptor),
+    /// The warp's first in the tile.
+    row: u32,
+    lane: u32,
+    types: PhantomData<(T, O)>,
+}
+
+impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
+    const WIDTH: u32 = T::SHAPE.instruction_width();
+    const COUNT: usize = (T::SHAPE.width / Self::WIDTH) as usize;
+
+    /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. They
+    /// would as soon do both together, and stay so. So now and then the second starts just as the first has queued.
+    ///
+    /// Whatever else a k-block needs is done while a chunk is being multiplied, and so the loop turns over there.
+    #[inline(always)]
+    unsafe fn in_turn<const BLOCKS: usize, const SUMS: usize>(
+        &self,
+        work: &mut Work<BLOCKS, SUMS>,
+        scratch: &mut T::Scratch,
+    ) {
+        let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
+        let meets = [0, 1].map(|block| work.has_company && work.first_block == block);
+        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
+        // consumers come to each beat.
+        unsafe {
+            work.ring.wait_until_full();
+            self.begin(work.ring, scratch, meets);
+            loop {
+                float::keep_rolled();
+                let (stage, scales) = (*work.ring, self.scales(work.ring));
+                for chunk in 0..last {
+                    warpgroup::wait::<0>();
+                    self.promote(&stage, &scales, chunk, scratch, totals);
+                    self.start(&stage, None, chunk + 1, scratch);
+                }
+                work.ring.advance(1);
+                work.stretch.start += 1;
+                if work.stretch.start == work.stretch.end {
+                    warpgroup::wait::<0>();
+                    return self.promote(&stage, &scales, last, scratch, totals);
+                }
+                work.ring.wait_until_full();
+                warpgroup::wait::<0>();
+                self.promote(&stage, &scales, last, scratch, totals);
+                self.begin(work.ring, scratch, meets.map(|meets| meets && work.stretch.start & self.p.stagger == 0));
+            }
+        }
+    }
+
+    /// Queues a stage's first chunk. The first consumer `meets` the other after that, and the second before.
+    #[inline(always)]
+    unsafe fn begin(&self, stage: &Ring, scratch: &mut T::Scratch, meets: [bool; 2]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if T::SHAPE.alternates() {
+                warpgroup::meet_if(meets[1], BEAT);
+            }
+            self.start(stage, None, 0, scratch);
+            if T::SHAPE.alternates() {
+                warpgroup::meet_if(meets[0], BEAT);
+            }
+        }
+    }
+
+    /// With two, one chunk is promoted while the next is multiplied, for the next `k_blocks`. That has to stop at the
+    /// end of a loop's body, or ptxas would have every `wgmma` wait for the one before.
+    #[inline(always)]
+    unsafe fn overlapped<const BLOCKS: usize, const SUMS: usize>(
+        &self,
+        work: &mut Work<BLOCKS, SUMS>,
+        scratch: &mut [T::Scratch; 2],
+        k_blocks: usize,
+    ) {
+        let in_registers = matches!(T::SHAPE.promotion, Some(Promotion { a_in_registers: true, .. }));
+        assert!(k_blocks == 1 || !in_registers, "there are registers for one k-block of a");
+        let (mut stages, mut scales, mut a) = ([*work.ring; 2], [StageScales::ONES; 2], None);
+        let place = |index: usize| (index / Self::COUNT % 2, index % Self::COUNT);
+        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait that covers it.
+        unsafe {
+            for index in 0..k_blocks * Self::COUNT + 1 {
+                let (more, (k_block, chunk)) = (index < k_blocks * Self::COUNT, place(index));
+                if more && chunk == 0 {
+                    stages[k_block] = *work.ring;
+                    work.ring.wait_until_full();
+                    a = if in_registers { Some(self.load_a(work.ring)) } else { None };
+                }
+                if more {
+                    self.start(&stages[k_block], a, chunk, &mut scratch[index % 2]);
+                }
+                if more && chunk == 0 {
+                    scales[k_block] = self.scales(work.ring);
+                    work.ring.advance(1);
+                    work.stretch.start += 1;
+                }
+                if index > 0 {
+                    if more {
+                        warpgroup::wait::<1>()
+                    } else {
+                        warpgroup::wait::<0>()
+                    }
+                    let ((k_block, chunk), own) = (place(index - 1), &mut scratch[(index - 1) % 2]);
+                    self.promote(&stages[k_block], &scales[k_block], chunk, own, &mut work.sums[0]);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn scales(&self, stage: &Ring) -> StageScales {
+        // SAFETY: the stage is full.
+        unsafe { StageScales::load::<T, BY_COLUMN>(self.p, stage, self.row, self.lane) }
+    }
+
+    /// This thread's share of a, for each 32 bytes of k.
+    #[inline(always)]
+    unsafe fn load_a(&self, stage: &Ring) -> [Words; 4] {
+        let (start, own) =
+            (memory::dynamic_shared() + stage.offset(), swizzled(self.row + self.lane % 16, self.lane / 16 * 16));
+        // SAFETY: the stage is full.
+        [0, 32, 64, 96].map(|bytes| unsafe { mma::load_matrices(start + (own ^ bytes), false) })
+    }
+
+    /// Queues a chunk of a full stage, as one group.
+    #[inline(always)]
+    unsafe fn start(&self, stage: &Ring, registers: Option<[Words; 4]>, chunk: usize, scratch: &mut T::Scratch) {
+        let a = self.operands.0.offset(stage.offset());
+        let b = self.operands.1.offset(stage.offset()).offset(chunk as u32 * Self::WIDTH * LINE_BYTES);
+        // SAFETY: the caller's promise.
+        unsafe {
+            warpgroup::fence();
+            for (index, &(of_a, of_b)) in const { steps(T::SHAPE.format) }.iter().enumerate() {
+                match registers {
+                    Some(a) => scratch.step_from_registers::<O, false>(a[of_a], b.after(of_b, false), index > 0),
+                    None => {
+                        scratch.step::<O, false, false>(a.after(of_a as u32, false), b.after(of_b, false), index > 0)
+                    }
+                }
+            }
+            warpgroup::commit();
+        }
+    }
+
+    /// Adds a finished chunk to the totals. If it is the stage's last, the stage is released once nothing reads it.
+    #[inline(always)]
+    unsafe fn promote(
+        &self,
+        stage: &Ring,
+        scales: &StageScales,
+        chunk: usize,
+        scratch: &mut T::Scratch,
+        totals: &mut [f32],
+    ) {
+        let (sums, is_last) = (scratch.as_mut(), chunk + 1 == Self::COUNT);
+        let totals = &mut totals[chunk * sums.len()..][..sums.len()];
+        warpgroup::pin(sums);
+        // SAFETY: the caller's promise. Scales for each column are read here, and all else has been.
+        unsafe {
+            if is_last && !BY_COLUMN {
+                stage.release_if(true, self.lane);
+            }
+            for first in (0..sums.len() / 4).map(|index| 4 * index) {
+                let factors = scales.of::<T, BY_COLUMN>(chunk as u32 * Self::WIDTH + 2 * first as u32);
+                for i in first..first + 4 {
+                    totals[i] = sums[i].fma(factors[i % 4], totals[i]);
+                }
+            }
+            warpgroup::pin(totals);
+            if is_last && BY_COLUMN {
+                warp::sync();
+                stage.release_if(true, self.lane);
+            }
+        }
     }
 }

@@ -56,14 +56,17 @@ pub unsafe fn fetch<T: Tile>(p: &Params, ring: &Ring, batch: [u32; 2], lines: [u
 }
 
 /// One k-block's scales, for a thread's sums.
-pub struct StageScales<const BLOCKS: usize> {
-    rows: [[f32; 2]; BLOCKS],
+#[derive(Clone, Copy)]
+pub struct StageScales {
+    rows: [f32; 2],
     blocks: [f32; 4],
     /// The address of the scale of this thread's first column.
     columns: u32,
 }
 
-impl<const BLOCKS: usize> StageScales<BLOCKS> {
+impl StageScales {
+    pub const ONES: Self = Self { rows: [1.0; 2], blocks: [1.0; 4], columns: 0 };
+
     /// For the warp whose rows start at `row` of the tile. A scale that is absent is 1.
     ///
     /// # Safety
@@ -71,15 +74,13 @@ impl<const BLOCKS: usize> StageScales<BLOCKS> {
     #[inline(always)]
     pub unsafe fn load<T: Tile, const BY_COLUMN: bool>(p: &Params, ring: &Ring, row: u32, lane: u32) -> Self {
         let (of_a, of_b) = (of_stage(p, ring), of_stage(p, ring) + 4 * T::SHAPE.rows);
-        let mut scales = Self { rows: [[1.0; 2]; BLOCKS], blocks: [1.0; 4], columns: of_b + lane % 4 * 8 };
+        let mut scales = Self { columns: of_b + lane % 4 * 8, ..Self::ONES };
         if !T::SHAPE.takes_block_scales() {
             return scales;
         }
         // SAFETY: the caller's promise, for a scale that is present.
         let load = |which: usize, at| unsafe { memory::load_shared_pair_or_ones(p.gemm.scales[which].is_given(), at) };
-        for block in 0..BLOCKS {
-            scales.rows[block] = load(0, of_a + 4 * (row + 64 * block as u32) + lane / 4 * 8);
-        }
+        scales.rows = load(0, of_a + 4 * row + lane / 4 * 8);
         for pair in 0..if BY_COLUMN { 0 } else { T::SHAPE.width.div_ceil(2 * spacing::<T>()) as usize } {
             [scales.blocks[2 * pair], scales.blocks[2 * pair + 1]] = load(1, of_b + 8 * pair as u32);
         }
@@ -91,13 +92,13 @@ impl<const BLOCKS: usize> StageScales<BLOCKS> {
     /// # Safety
     /// If `BY_COLUMN`, the stage has not been released.
     #[inline(always)]
-    pub unsafe fn of<T: Tile, const BY_COLUMN: bool>(&self, block: usize, col: u32) -> [f32; 4] {
+    pub unsafe fn of<T: Tile, const BY_COLUMN: bool>(&self, col: u32) -> [f32; 4] {
         let [left, right] = match BY_COLUMN {
             // SAFETY: the caller's promise.
             true => unsafe { memory::load_shared_pair_or_ones(true, self.columns + 4 * col) },
             false => [self.blocks[(col / spacing::<T>()) as usize]; 2],
         };
-        let [upper, lower] = self.rows[block];
+        let [upper, lower] = self.rows;
         [upper * left, upper * right, lower * left, lower * right]
     }
 }

@@ -39,12 +39,6 @@ pub fn depends_on_data<T: Tile>(p: &Params) -> bool {
     has_groups::<T>(p) || matches!(T::SHAPE.format, Format::Pairs)
 }
 
-/// The rows of a tile of the schedule.
-#[inline(always)]
-fn height<T: Tile>(p: &Params) -> u32 {
-    T::SHAPE.rows << p.feeds[1].pair_bit.min(1)
-}
-
 /// At least the number of items. There are none if the operands could not be split into pairs.
 ///
 /// # Safety
@@ -64,13 +58,13 @@ pub unsafe fn most_items<T: Tile>(p: &Params) -> u32 {
 pub unsafe fn items<T: Tile>(p: &Params) -> u32 {
     // SAFETY: the caller's promise.
     let count =
-        || unsafe { if has_groups::<T>(p) { groups::count(&p.gemm, height::<T>(p)) } else { most_items::<T>(p) } };
+        || unsafe { if has_groups::<T>(p) { groups::count(&p.gemm, T::SHAPE.rows) } else { most_items::<T>(p) } };
     // The shuffle tells ptxas that all lanes agree.
     if T::SHAPE.takes_groups() || depends_on_data::<T>(p) { warp::from_lane(count(), 0) } else { count() }
 }
 
 /// This block's part of item `index`, which is below [`most_items`], unless the groups have fewer. Two blocks that share
-/// b lie one above the other, and two that share a side by side.
+/// b lie one above the other, and two that share a side by side. With groups they share only a.
 ///
 /// # Safety
 /// As for [`items`], with indices that never fall.
@@ -79,8 +73,8 @@ pub unsafe fn task<T: Tile>(p: &Params, search: &mut Search, index: u32) -> Opti
     let own = |tile: u32, feed: &Feed| (tile << feed.pair_bit.min(1)) + is_second(feed);
     let (item, row, end) = if has_groups::<T>(p) {
         // SAFETY: the caller's promise.
-        let GroupTile { item, row, end } = unsafe { search.find(&p.gemm, height::<T>(p), index) }?;
-        (item, row + is_second(&p.feeds[1]) * T::SHAPE.rows, end)
+        let GroupTile { item, row, end } = unsafe { search.find(&p.gemm, T::SHAPE.rows, index) }?;
+        (item, row, end)
     } else {
         let item = p.gemm.schedule.item(index);
         (item, own(item.tile_row, &p.feeds[1]) * T::SHAPE.rows, p.gemm.m)

@@ -78,6 +78,18 @@ pub unsafe fn pass_turn(id: u32) {
     unsafe { asm!("bar.arrive {}, 256;", in(reg32) id) }
 }
 
+/// If `on`, waits at named barrier `id` for one other warpgroup.
+///
+/// # Safety
+/// The whole warpgroup calls it with the same `on`, and if so the other does too.
+#[inline(always)]
+pub unsafe fn meet_if(on: bool, id: u32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("{{ .reg .pred p; setp.ne.b32 p, {}, 0; @p bar.sync {}, 256; }}", in(reg32) u32::from(on), in(reg32) id)
+    }
+}
+
 /// Waits at named barrier `id` for the rest of this warpgroup.
 ///
 /// # Safety

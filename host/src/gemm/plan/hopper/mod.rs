@@ -29,7 +29,10 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
     }
     for variant in VARIANTS.iter().filter(|variant| suits(problem, [a, b], variant.shape)) {
         for shares in [[false, false], [true, false], [false, true], [true, true]] {
-            with_tile(problem, limits, variant, shares, offer);
+            // Two blocks with one b would pad every group to their two tiles.
+            if problem.groups.is_none() || !shares[1] {
+                with_tile(problem, limits, variant, shares, offer);
+            }
         }
     }
 }

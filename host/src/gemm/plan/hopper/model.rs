@@ -157,7 +157,11 @@ pub(super) fn seconds(problem: &Problem, limits: &Limits, choice: &Choice, setup
         _ => 0.28,
     };
     let launch_microseconds = 0.579 + 0.319 * fill + late + cluster;
-    launch_microseconds * 1e-6 + (bound + rest) / second
+    // Neighbouring SMs then have different columns of a group, and no longer read its b together.
+    let estranged = one_if(problem.groups.is_some() && setup.shares[0])
+        * 0.06
+        * (tile_rows(problem, shape.rows) / busy_groups(problem) - 1.0).clamp(0.0, 2.0);
+    launch_microseconds * 1e-6 + (bound * (1.0 + estranged) + rest) / second
 }
 
 impl Model<'_> {
