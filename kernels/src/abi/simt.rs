@@ -102,7 +102,7 @@ variants! {
     simt_f32_promoting_64x64:  f32,      F32,  (64, 64, 16),  thread (8, 4),  gated false, resident 3, promotes true;
     simt_f32_promoting_32x32:  f32,      F32,  (32, 32, 32),  thread (4, 4),  gated false, resident 6, promotes true;
     simt_f32_gated_64x64:   f32,         F32,  (64, 64, 8),   thread (8, 4),  gated true,  resident 3;
-    simt_f64_128x64:        f64,         F64,  (128, 64, 8),  thread (8, 8),  gated false, resident 2;
+    simt_f64_64x64:         f64,         F64,  (64, 64, 8),   thread (8, 4),  gated false, resident 3;
     simt_f64_32x32:         f64,         F64,  (32, 32, 16),  thread (4, 2),  gated false, resident 4;
     simt_f64_gated_32x32:   f64,         F64,  (32, 32, 8),   thread (4, 2),  gated true,  resident 3;
     simt_f16_128x64:        F16<false>,  F16,  (128, 64, 8),  thread (8, 8),  gated false, resident 3;

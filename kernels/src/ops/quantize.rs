@@ -7,6 +7,7 @@ use crate::abi::ops::{Phase, Quantize};
 use crate::number::{Number, Real};
 use crate::ptx::atomic;
 use crate::ptx::bits::{low_bytes, select};
+use crate::ptx::float::hidden;
 use crate::ptx::memory::{load_if, store_if};
 use core::array;
 use cuda_std::thread;
@@ -17,17 +18,18 @@ pub unsafe fn quantize<T: Number<Sum: Convert>>(params: &Quantize) {
     // A second launch starts with what the first left in L2.
     let (block, measures) = (thread::block_idx_x(), params.phase != Phase::Convert);
     let strip = Strip::new(&params.strips, if measures { block } else { thread::grid_dim_x() - 1 - block });
-    let [source, scales, maxima, target] = strip.starts();
+    let source = strip.starts()[0];
     let team = if params.lines_share { Team::block() } else { strip.team() };
     let place =
         |line: usize| [if params.lines_share { strip.index[0] } else { strip.line + line as u32 }, strip.index[1]];
     let exists = |line: usize| (line as u32) < strip.lines;
     let reports = |line: usize| team.leads() && exists(line) && (line == 0 || !params.lines_share);
-    let maximum = |line: usize| offset(maxima, place(line), params.scale_strides[1]);
 
     // SAFETY: the caller's promise. The whole block takes each step. Blocks that share a scale store the same value.
     unsafe {
         let (own, last) = strip.measure::<T>(source, measures);
+        let [_, scales, maxima, target] = strip.starts();
+        let maximum = |line: usize| offset(maxima, place(line), params.scale_strides[1]);
         let largest = match measures {
             true if params.lines_share => {
                 [team.combine::<false, 1>(0, [(0..LINES).fold(0, |common, line| own[line].max(common))])[0]; LINES]
@@ -94,7 +96,7 @@ fn encode(patch: &Patch, scales: &[Scale; LINES], to: DType) -> Codes {
     let each = |code: &dyn Fn(f32, f32) -> u32| {
         array::from_fn(|line| {
             let (scale, codes) = (scales[line], patch[line].map(|entry| code(entry, scales[line].divide(entry))));
-            let kept = select(scale.value.is_nan(), 0, u32::MAX);
+            let kept = select(f32::from_bits(hidden(scale.value.to_bits())).is_nan(), 0, u32::MAX);
             array::from_fn(|word| kept & low_bytes(array::from_fn(|i| codes[4 * word + i])))
         })
     };

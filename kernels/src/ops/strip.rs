@@ -62,10 +62,10 @@ impl<'a, const N: usize> Strip<'a, N> {
         Team(((1 << self.params.along_bits) - 1) << self.params.along_shift)
     }
 
-    /// The matrix's address in each array.
+    /// The matrix's address in each array, worked out afresh so that it takes no registers until then.
     #[inline(always)]
     pub fn starts(&self) -> [u64; N] {
-        self.params.matrices.at(self.matrix)
+        self.params.matrices.at(hidden(self.matrix))
     }
 
     /// Where the patch of a step starts along the lines.
