@@ -1,6 +1,8 @@
 //! What is handed to users who do not build from source: the wheel, and an archive with the programs.
 
-use crate::{Result, root};
+use crate::check_ptx::in_parallel;
+use crate::ptxas::Ptxas;
+use crate::{Result, build, root};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -10,17 +12,14 @@ const MATURIN: &str = "maturin>=1.9,<2";
 /// Writes both to `target/dist/`.
 pub fn run() -> Result<()> {
     let target = env::var_os("CARGO_TARGET_DIR").map_or_else(|| Ok(root().join("target")), std::path::absolute)?;
-    let folder = target.join("dist");
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
-    fs::create_dir_all(&folder)?;
+    let folder = new_folder(target.join("dist"))?;
     // This goes first, so that a missing Python is reported before minutes of compiling.
     let maturin = find_maturin(&target.join("maturin"))?;
-    archive(&target, &folder)?;
+    let cubins = assemble_ahead(&target)?;
+    archive(&target, &cubins, &folder)?;
     let mut wheel = Command::new(maturin);
     wheel.args(["build", "--release", "--locked", "--out"]).arg(&folder).env("CARGO_TARGET_DIR", &target);
-    execute(wheel.current_dir(root().join("bindings/python")))?;
+    execute(wheel.env("FERROGEMM_CUBINS", &cubins).current_dir(root().join("bindings/python")))?;
     for entry in fs::read_dir(&folder)? {
         let path = entry?.path();
         println!("{:>5.1} MB  {}", fs::metadata(&path)?.len() as f64 / 1e6, path.display());
@@ -28,10 +27,37 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn archive(target: &Path, folder: &Path) -> Result<()> {
+/// The driver takes over a second to compile a large Hopper kernel, which a user's first product would wait for. So those
+/// kernels also go along as machine code. This returns a folder of it, for the library's build script.
+fn assemble_ahead(target: &Path) -> Result<PathBuf> {
+    const ARCH: &str = "sm_90a";
+    let folder = new_folder(target.join("cubins"))?;
+    let Ok(ptxas) = Ptxas::find(&target.join("nvptx/cache")).inspect_err(|error| {
+        eprintln!("warning: the driver will have to compile every kernel, as {error}");
+    }) else {
+        return Ok(folder);
+    };
+    let modules: Vec<_> = build(&[])?.into_iter().filter(|module| module.target() == ARCH).collect();
+    for (module, cubin) in modules.iter().zip(in_parallel(&modules, |module| ptxas.cubin(&module.text, ARCH))) {
+        fs::copy(cubin?, folder.join(&module.name).with_extension("cubin"))?;
+        fs::write(folder.join(&module.name).with_extension("ptx"), &module.text)?;
+    }
+    Ok(folder)
+}
+
+/// Makes an empty folder, in place of any that is there.
+fn new_folder(path: PathBuf) -> Result<PathBuf> {
+    if path.exists() {
+        fs::remove_dir_all(&path)?;
+    }
+    fs::create_dir_all(&path)?;
+    Ok(path)
+}
+
+fn archive(target: &Path, cubins: &Path, folder: &Path) -> Result<()> {
     let mut build = Command::new(env!("CARGO"));
     build.args(["build", "--release", "--locked", "--package=ferrogemm", "--package=ferrogemm-blas"]);
-    execute(build.env("CARGO_TARGET_DIR", target).current_dir(root()))?;
+    execute(build.env("CARGO_TARGET_DIR", target).env("FERROGEMM_CUBINS", cubins).current_dir(root()))?;
 
     let name = format!("ferrogemm-{}-{}-linux", env!("CARGO_PKG_VERSION"), env::consts::ARCH);
     for (from, to) in [

@@ -11,7 +11,7 @@ const PACKAGE: &str = "cuda-nvcc-tools=13.0";
 pub struct Ptxas {
     program: PathBuf,
     version: Vec<u8>,
-    /// Holds the report on each module that has assembled, under a hash of its text.
+    /// Holds the report on each module that has assembled, and its machine code, under a hash of its text.
     reports: PathBuf,
 }
 
@@ -50,21 +50,34 @@ impl Ptxas {
         Ok(Self { version: prints(program, "--version")?, program: program.clone(), reports })
     }
 
-    pub fn assemble(&self, ptx: &str, arch: &str) -> Result<Usage> {
+    /// The file with a module's machine code.
+    pub fn cubin(&self, ptx: &str, arch: &str) -> Result<PathBuf> {
+        self.assemble(ptx, arch)?;
+        Ok(self.report_path(ptx, arch).with_extension("cubin"))
+    }
+
+    fn report_path(&self, ptx: &str, arch: &str) -> PathBuf {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.version, arch, ptx));
-        let saved = self.reports.join(format!("{hash:016x}"));
-        if let Some(usage) = fs::read_to_string(&saved).ok().and_then(|report| Usage::parse(&report)) {
+        self.reports.join(format!("{hash:016x}"))
+    }
+
+    pub fn assemble(&self, ptx: &str, arch: &str) -> Result<Usage> {
+        let saved = self.report_path(ptx, arch);
+        let known = fs::read_to_string(&saved).ok().and_then(|report| Usage::parse(&report));
+        if let Some(usage) = known.filter(|_| saved.with_extension("cubin").exists()) {
             return Ok(usage);
         }
         let scratch = saved.with_extension(format!("{}.ptx", std::process::id()));
         fs::write(&scratch, ptx)?;
+        let cubin = scratch.with_extension("cubin");
         let output =
-            Command::new(&self.program).args(["-v", "-arch", arch, "-o", "/dev/null"]).arg(&scratch).output()?;
+            Command::new(&self.program).args(["-v", "-arch", arch, "-o"]).arg(&cubin).arg(&scratch).output()?;
         let report = String::from_utf8_lossy(&output.stderr).replace(&*scratch.to_string_lossy(), "module");
         let Some(usage) = Usage::parse(&report).filter(|_| output.status.success()) else {
             fs::remove_file(scratch)?;
             return Err(report.lines().take(8).collect::<Vec<_>>().join("\n    ").into());
         };
+        fs::rename(cubin, saved.with_extension("cubin"))?;
         fs::write(&scratch, report)?;
         fs::rename(scratch, saved)?;
         Ok(usage)

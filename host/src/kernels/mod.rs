@@ -1,4 +1,4 @@
-//! The embedded kernels, each compiled by the driver when it is first used.
+//! The embedded kernels, each loaded when it is first used. The driver compiles those that were not assembled ahead.
 
 mod load;
 mod retarget;
@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 
 mod embedded {
     include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
+    include!(concat!(env!("OUT_DIR"), "/cubins.rs"));
 }
 
 /// The names of the kernels that this process has launched, for the test of coverage.
@@ -44,7 +45,9 @@ impl Gpu {
         if let Some(loaded) = &*slot {
             return Ok(loaded.clone());
         }
-        let (module, function) = entered.beside_captures(|| compile(kernel, self.limits(), kernel.shared_bytes))?;
+        let cubin = embedded::CUBINS.iter().find(|&&(name, _)| name == kernel.name && !self.is_emulated());
+        let compile = || compile(kernel, cubin.map(|&(_, cubin)| cubin), self.limits(), kernel.shared_bytes);
+        let (module, function) = entered.beside_captures(compile)?;
         Ok(slot.insert(Arc::new(Loaded { function, _module: Owned::new(self.context(), module) })).clone())
     }
 }
@@ -55,7 +58,12 @@ pub(crate) fn ptx(name: &str) -> Option<&'static str> {
 }
 
 /// The function is valid while the module lives. It may be given `shared_bytes`, or as much of that as the GPU has.
-fn compile(kernel: &Kernel, limits: &Limits, shared_bytes: u32) -> Result<(Module, Function<'static>)> {
+fn compile(
+    kernel: &Kernel,
+    cubin: Option<&[u8]>,
+    limits: &Limits,
+    shared_bytes: u32,
+) -> Result<(Module, Function<'static>)> {
     let Kernel { name, arch, .. } = *kernel;
     if !limits.runs(arch) {
         return Err(Error::Unsupported(format!(
@@ -64,7 +72,11 @@ fn compile(kernel: &Kernel, limits: &Limits, shared_bytes: u32) -> Result<(Modul
         )));
     }
     let left_out = || Error::Unsupported(format!("the kernel `{name}` is not in this build; unset FERROGEMM_KERNELS"));
-    let module = load_module(&retarget::for_arch(ptx(name).ok_or_else(left_out)?, limits.arch))?;
+    // A driver refuses machine code from a later CUDA than its own.
+    let module = match cubin.and_then(|cubin| Module::from_cubin(cubin, &[]).ok()) {
+        Some(module) => module,
+        None => load_module(&retarget::for_arch(ptx(name).ok_or_else(left_out)?, limits.arch))?,
+    };
     // SAFETY: the two are returned together, and the caller keeps them so.
     let function = unsafe { find_function(&module, name) }?;
     if shared_bytes > 0 {
@@ -82,7 +94,7 @@ pub(crate) fn resident_clusters(limits: &Limits) -> Result<[u32; 9]> {
     let shortest = runnable.filter_map(|kernel| Some((kernel, ptx(kernel.name)?.len()))).min_by_key(|&(_, len)| len);
     let (kernel, _) = shortest.ok_or_else(|| Error::Unsupported("this build has no kernels".into()))?;
     let shared_bytes = limits.shared_bytes_per_multiprocessor / 2;
-    let (_module, function) = compile(kernel, limits, shared_bytes)?;
+    let (_module, function) = compile(kernel, None, limits, shared_bytes)?;
     let mut clusters = limits.resident_clusters;
     for size in 2..clusters.len() as u32 {
         let attribute = LaunchAttribute::cluster(size);
