@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import ferrogemm
+
 
 def is_emulated():
     return os.environ.get("FERROGEMM_DEVICE") == "emulator"
@@ -23,6 +25,15 @@ def torch_device():
 def need_torch_on_gpu():
     if torch_device() != "cuda":
         pytest.skip("needs PyTorch on a GPU")
+
+
+def need_tensor_cores_for(dtype):
+    try:
+        ferrogemm.matmul(np.ones((1, 1), dtype), np.ones((1, 1), dtype))
+    except RuntimeError as error:
+        if "needs compute capability" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 def rounded(values, dtype):

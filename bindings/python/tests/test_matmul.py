@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from libraries import assert_within, epsilon, rounded
+from libraries import assert_within, epsilon, need_tensor_cores_for, rounded
 from numpy.testing import assert_array_equal
 
 from ferrogemm import matmul
@@ -72,6 +72,7 @@ def test_a_result_is_rounded_once(library, random, dtype):
     ],
 )
 def test_eight_bit_operands_give_the_type_of_their_sums(library, random, left, right, result):
+    need_tensor_cores_for(left)
     a, b, bias = integers(random, (18, 48), (48, 20), (20,))
     x, y = library.put(4 * a, left), library.put(8 * b, right)
     product = matmul(x, y)
@@ -85,6 +86,7 @@ def test_eight_bit_operands_give_the_type_of_their_sums(library, random, left, r
     ("precision", "dtype"), [("split", "float32"), ("tf32", "float32"), ("fast_accumulation", "float8_e4m3fn")]
 )
 def test_a_precision_is_for_its_own_types(library, random, precision, dtype):
+    need_tensor_cores_for(dtype)
     a, b = integers(random, (18, 48), (48, 20))
     assert_holds(library, matmul(library.put(a, dtype), library.put(b, dtype), precision=precision), a @ b)
     with pytest.raises(ValueError, match="precision"):

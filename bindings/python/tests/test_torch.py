@@ -1,6 +1,7 @@
 """The operator: gradients, autocast, tracing and compiling. Without a GPU, host tensors go through the emulator."""
 
 import pytest
+from libraries import need_tensor_cores_for
 
 torch = pytest.importorskip("torch")
 
@@ -119,6 +120,7 @@ def test_a_product_that_finds_no_scratch_empties_pytorchs_pool(device, monkeypat
 
 
 def test_a_bias_learns_beside_eight_bit_operands(device):
+    need_tensor_cores_for("int8")
     a, (bias,) = torch.randint(-2, 3, (4, 4), device=device).char(), leaves(device, (4,), dtype=torch.float32)
     got = with_gradients(matmul(a, a, bias=bias, activation="silu"), [bias])
     torch.testing.assert_close(got, with_gradients(F.silu(a.float() @ a.float() + bias), [bias]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,23 +12,25 @@ from .dlpack import DLPackCall
 from .numpy import NumPyCall
 
 
-def begin(first: Any, *others: Any) -> Call:
+def begin(first: object, *others: object) -> Call:
     """Starts a call on these arrays, of which all but the first may be None. Several libraries meet in DLPack."""
-    kind = _kind_of(first)
-    if any(other is not None and _kind_of(other) is not kind for other in others):
-        kind = DLPackCall
+    kind = _kind_of(type(first))
+    for other in others:
+        if other is not None and _kind_of(type(other)) is not kind:
+            return DLPackCall(first)
     return kind(first)
 
 
-def _kind_of(array: Any) -> type[Call]:
-    if isinstance(array, np.ndarray | np.generic):
+@lru_cache
+def _kind_of(array: type) -> type[Call]:
+    if issubclass(array, np.ndarray | np.generic):
         return NumPyCall
-    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        import ferrogemm._libraries.torch as tensors
+    if (torch := sys.modules.get("torch")) and issubclass(array, torch.Tensor):
+        from .torch import TorchCall
 
-        return tensors.TorchCall
-    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
-        import ferrogemm._libraries.cupy as arrays
+        return TorchCall
+    if (cupy := sys.modules.get("cupy")) and issubclass(array, cupy.ndarray):
+        from .cupy import CuPyCall
 
-        return arrays.CuPyCall
+        return CuPyCall
     return DLPackCall if hasattr(array, "__dlpack__") else NumPyCall

@@ -53,5 +53,6 @@ class TorchCall(Call):
         return Operand(array.data_ptr(), dtype_name(name, array), array.shape, array.stride())
 
     def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:
-        array = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+        # PyTorch parses separate sizes faster than a tuple.
+        array = torch.empty(*shape or [()], dtype=TORCH_DTYPES[dtype], device=self.device)
         return array, Operand(array.data_ptr(), dtype, shape, array.stride())
