@@ -7,7 +7,7 @@ use crate::limits::Limits;
 use crate::tensor_map::TensorMapDescription;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::hopper::{
-    GROUP_ROWS, Params, SLAB_WIDTH, Schedule, Shape, VARIANTS, Variant, WARP_ROWS,
+    GROUP_ROWS, Params, SLAB_WIDTH, Schedule, VARIANTS, Variant, WARP_ROWS,
 };
 use ferrogemm_kernels::abi::gemm::Matrix;
 use ferrogemm_kernels::abi::{DType, Divisor, TensorMap};
@@ -15,10 +15,13 @@ use std::fmt;
 
 /// The keys and values of a section fill this share of L2, each half of which keeps its own copy of what its SMs read.
 const SHARE_OF_L2: f64 = 0.33;
-/// Multiplications and additions that an SM does in one clock, over a whole step.
-const PRODUCTS_PER_CLOCK: f64 = 1800.0;
-/// What a tile costs beyond its steps.
-const TILE_CLOCKS: f64 = 500.0;
+/// What an SM spends on one score: for each element of the head size, and for its softmax. A mask in memory costs every
+/// kernel alike.
+const PRODUCT_CLOCKS: f64 = 0.001;
+const SOFTMAX_CLOCKS: f64 = 0.02;
+/// What a step costs beyond its scores, and a tile beyond its steps.
+const STEP_CLOCKS: f64 = 100.0;
+const TILE_CLOCKS: f64 = 1000.0;
 /// Setting up, filling the ring, and storing the last tile.
 const BLOCK_CLOCKS: f64 = 4000.0;
 
@@ -27,18 +30,19 @@ pub(super) struct Setup {
     variant: &'static Variant,
 }
 
-/// Offers the narrowest kernel that holds the heads, if the TMA can move every array.
+/// Offers the narrowest kernels that hold the heads, if the TMA can move every array.
 pub(super) fn offer(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(Plan)) {
-    let (width, adjusts) = (problem.head_size.max(problem.value_size), problem.adjusts_scores());
-    let suits = |variant: &&Variant| {
-        variant.dtype == problem.dtype && variant.shape.adjusts == adjusts && variant.shape.width >= width
-    };
-    let Some(variant) = VARIANTS.iter().find(suits).filter(|variant| limits.runs(variant.kernel.arch)) else { return };
+    let width = problem.head_size.max(problem.value_size).next_power_of_two().max(SLAB_WIDTH);
     let whole_runs = problem.value_size.is_multiple_of(8);
-    if problem.pages.address == 0 && whole_runs && arrays(problem, variant.shape).iter().all(Tokens::suits_tma) {
-        let setup = Setup { variant };
-        let seconds = setup.seconds(problem, limits);
-        offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Hopper(setup) });
+    if problem.pages.address != 0 || !whole_runs || !arrays(problem).iter().all(Tokens::suits_tma) {
+        return;
+    }
+    let wanted = (problem.dtype, width, problem.adjusts_scores());
+    for variant @ Variant { kernel, dtype, shape } in VARIANTS {
+        if (*dtype, shape.width, shape.adjusts) == wanted && limits.runs(kernel.arch) {
+            let setup = Setup { variant };
+            offer(Plan { kernel, seconds: setup.seconds(problem, limits), setup: plan::Setup::Hopper(setup) });
+        }
     }
 }
 
@@ -47,19 +51,17 @@ struct Tokens<'a> {
     matrix: &'a Matrix,
     /// The head size, tokens, heads and sequences.
     sizes: [u32; 4],
-    /// The tokens that one copy moves.
-    box_tokens: u32,
 }
 
 /// In the order of [`Params::maps`].
-fn arrays(p: &Problem, shape: Shape) -> [Tokens<'_>; 4] {
+fn arrays(p: &Problem) -> [Tokens<'_>; 4] {
     let of_queries = |columns| [columns, p.queries, p.heads(), p.sequences];
     let of_keys = |columns| [columns, p.keys, p.kv_heads.get(), p.sequences];
     [
-        Tokens { matrix: &p.q, sizes: of_queries(p.head_size), box_tokens: GROUP_ROWS },
-        Tokens { matrix: &p.k, sizes: of_keys(p.head_size), box_tokens: shape.keys },
-        Tokens { matrix: &p.v, sizes: of_keys(p.value_size), box_tokens: shape.keys },
-        Tokens { matrix: &p.out, sizes: of_queries(p.value_size), box_tokens: WARP_ROWS },
+        Tokens { matrix: &p.q, sizes: of_queries(p.head_size) },
+        Tokens { matrix: &p.k, sizes: of_keys(p.head_size) },
+        Tokens { matrix: &p.v, sizes: of_keys(p.value_size) },
+        Tokens { matrix: &p.out, sizes: of_queries(p.value_size) },
     ]
 }
 
@@ -83,8 +85,9 @@ impl Tokens<'_> {
         batch.map(|stride| if stride == 0 { 0 } else { u32::MAX })
     }
 
-    /// An axis with no stride has one element, and any stride will do for it.
-    fn describe(&self, dtype: DType) -> TensorMapDescription {
+    /// A map whose box is one slab of `box_tokens` tokens. An axis with no stride has one element, and any stride
+    /// will do for it.
+    fn describe(&self, dtype: DType, box_tokens: u32) -> TensorMapDescription {
         let strides = self.strides();
         let size = |axis: usize| if strides[axis - 1] == 0 { 1 } else { self.sizes[axis].into() };
         let [token, head, sequence] = strides.map(|bytes| bytes.max(16) as u64);
@@ -94,7 +97,7 @@ impl Tokens<'_> {
             rank: 4,
             sizes: [self.sizes[0].into(), size(1), size(2), size(3), 0],
             strides_bytes: [token, head, sequence, 0],
-            box_sizes: [SLAB_WIDTH, self.box_tokens, 1, 1, 0],
+            box_sizes: [SLAB_WIDTH, box_tokens, 1, 1, 0],
             swizzle_bytes: 128,
             l2_promotion_bytes: 128,
         }
@@ -134,7 +137,8 @@ impl Setup {
 
     fn seconds(&self, problem: &Problem, limits: &Limits) -> f64 {
         let shape = self.variant.shape;
-        let step = f64::from(2 * shape.rows() * shape.keys * (shape.width + 16)) / PRODUCTS_PER_CLOCK;
+        let score = PRODUCT_CLOCKS * f64::from(shape.width) + SOFTMAX_CLOCKS;
+        let step = STEP_CLOCKS + score * f64::from(shape.rows() * shape.keys);
         let [first, last] = self.steps(problem).map(|steps| TILE_CLOCKS + f64::from(steps) * step);
         let rounds = self.items(problem).div_ceil(limits.multiprocessors);
         let busiest = (f64::from(rounds) * (first + last) / 2.0).max(first).max(last);
@@ -158,10 +162,10 @@ impl Setup {
     }
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
-        let (kernel, arrays) = (&self.variant.kernel, arrays(problem, self.variant.shape));
-        let mut maps = [TensorMap::default(); 4];
-        for (map, array) in maps.iter_mut().zip(&arrays) {
-            *map = call.tensor_map(&array.describe(problem.dtype))?;
+        let (Variant { kernel, shape, .. }, arrays) = (self.variant, arrays(problem));
+        let (mut maps, boxes) = ([TensorMap::default(); 4], [GROUP_ROWS, shape.keys, shape.keys, WARP_ROWS]);
+        for (index, array) in arrays.iter().enumerate() {
+            maps[index] = call.tensor_map(&array.describe(problem.dtype, boxes[index]))?;
         }
         let blocks = self.items(problem).min(call.limits().multiprocessors);
         let (batch_masks, schedule) =

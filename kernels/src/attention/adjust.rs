@@ -12,16 +12,23 @@ use crate::ptx::memory::{Words, load_if, prefetch_l1_if};
 use crate::ptx::warp;
 
 /// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before `hide`, which must
-/// cover the keys before 0 and from `end` on.
+/// cover the keys before 0 and from `end` on. The next step will go `BACKWARDS` through the keys, or else forwards.
 ///
 /// # Safety
 /// `p` describes live memory, which has these queries, and keys up to `end`.
 #[inline(always)]
-pub unsafe fn adjust<T: Half>(p: &Problem, scores: &mut [f32], first_key: i32, end: u32, queries: [Query; 2]) {
+pub unsafe fn adjust<T: Half, const BACKWARDS: bool>(
+    p: &Problem,
+    scores: &mut [f32],
+    first_key: i32,
+    end: u32,
+    queries: [Query; 2],
+) {
     for i in 0..scores.len() {
         scores[i] *= p.scale.early;
     }
-    let patch = Patch { queries, first_key, end };
+    let keys = 2 * scores.len() as i32;
+    let patch = Patch { queries, first_key, end, ahead: if BACKWARDS { -keys } else { 2 * keys - 8 } };
     // SAFETY: the caller's promise.
     unsafe {
         match (p.bias.address, p.bias_dtype) {
@@ -42,6 +49,8 @@ struct Patch {
     queries: [Query; 2],
     first_key: i32,
     end: u32,
+    /// How far from the lane's first key to one of the next step's.
+    ahead: i32,
 }
 
 impl Patch {
@@ -70,9 +79,9 @@ impl Patch {
                     (scores[i], scores[i + 1]) = (change(scores[i], words, 0), change(scores[i + 1], words, 1));
                 }
                 // The next step waits for these at once, so they had better be near.
-                let ahead = 2 * keys - 8;
+                let exists = first.wrapping_add_signed(self.ahead) < self.end;
                 for row in rows {
-                    prefetch_l1_if(first + ahead < self.end, row + u64::from(ahead) * bytes as u64);
+                    prefetch_l1_if(exists, row.wrapping_add_signed(i64::from(self.ahead) * bytes as i64));
                 }
                 return;
             }

@@ -87,7 +87,6 @@ pub struct Shape {
     pub stages_output: bool,
     /// Whether it applies a bias, a mask in memory and an early scale.
     pub adjusts: bool,
-    pub tweaks: u32,
 }
 
 impl Shape {
@@ -166,25 +165,19 @@ macro_rules! variants {
     };
 }
 
-const NARROW: Shape = Shape {
-    consumers: 3,
-    keys: 128,
-    width: 64,
-    stages: 8,
-    early_scores: 0,
-    stages_output: true,
-    adjusts: false,
-    tweaks: 0,
-};
+const NARROW: Shape =
+    Shape { consumers: 3, keys: 128, width: 64, stages: 8, early_scores: 0, stages_output: true, adjusts: false };
 const MIDDLE: Shape = Shape { consumers: 2, width: 128, stages: 5, early_scores: 24, ..NARROW };
 const WIDE: Shape = Shape { keys: 64, width: 256, early_scores: 0, stages_output: false, ..MIDDLE };
 
-/// From the narrowest to the widest. Masks have kernels of their own, as their addresses take registers.
+/// The narrower the heads, the more of a step is softmax, and the more consumers it takes to keep the tensor cores busy.
+/// Masks have kernels of their own, as their addresses take registers.
 pub static VARIANTS: &[Variant] = variants! {
-    "64": NARROW;
-    "128": MIDDLE;
-    "256": WIDE;
-    "64_masked": Shape { consumers: 2, adjusts: true, ..NARROW };
-    "128_masked": Shape { early_scores: 0, adjusts: true, ..MIDDLE };
-    "256_masked": Shape { adjusts: true, ..WIDE };
+    "192x64": NARROW;
+    "256x64": Shape { consumers: 4, keys: 64, stages: 12, ..NARROW };
+    "128x128": MIDDLE;
+    "128x256": WIDE;
+    "192x64_masked": Shape { keys: 64, stages: 12, adjusts: true, ..NARROW };
+    "128x128_masked": Shape { keys: 64, stages: 8, early_scores: 0, adjusts: true, ..MIDDLE };
+    "128x256_masked": Shape { adjusts: true, ..WIDE };
 };

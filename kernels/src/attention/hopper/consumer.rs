@@ -40,7 +40,7 @@ where
         own.score(&mut scores, &keys);
         own.pass_turn();
         warpgroup::wait_for_all(&mut scores);
-        own.release_if(true, &keys);
+        own.release(&keys);
 
         loop {
             let (mut step, mask) = (work.first_step(problem, shape), Mask::new::<T>(problem, &work, first_row));
@@ -57,24 +57,13 @@ where
                 own.pass_turn();
                 warpgroup::wait::<1>();
                 warpgroup::pin(&mut scores);
-                own.release_if(true, &keys);
+                own.release(&keys);
                 own.release_queries_if(step.is_last());
                 mask.apply::<T>(problem, &step, &mut scores);
-                rows.add::<T>(
-                    &problem.scale,
-                    &mut scores,
-                    &mut weights,
-                    &mut sums,
-                    #[inline(always)]
-                    |sums, first_call| {
-                        // This returns at once. Without its branch, ptxas would move the next wait above the exponentials.
-                        if first_call {
-                            values.wait_until_full();
-                        }
-                        warpgroup::wait_for_all(sums);
-                        own.release_if(first_call, &values);
-                    },
-                );
+                rows.add::<T>(&problem.scale, &mut scores, &mut weights, &mut sums, |sums| {
+                    warpgroup::wait_for_all(sums);
+                    own.release(&values);
+                });
                 // Hidden, or LLVM would copy the loop for its first step.
                 started = float::hidden(1) != 0;
             }
@@ -85,7 +74,7 @@ where
                 own.add_values(&mut sums, &weights, &values, started);
                 own.pass_turn();
                 warpgroup::wait_for_all(&mut sums);
-                own.release_if(true, &values);
+                own.release(&values);
                 output::store::<T>(p, &work, warp, &mut rows.softmax, &sums);
                 break;
             }
@@ -97,10 +86,10 @@ where
             own.pass_turn();
             warpgroup::wait::<1>();
             warpgroup::pin(&mut sums);
-            own.release_if(true, &values);
+            own.release(&values);
             output::store::<T>(p, &work, warp, &mut rows.softmax, &sums);
             warpgroup::wait_for_all(&mut scores);
-            own.release_if(true, &keys);
+            own.release(&keys);
             work = next;
         }
         if warp / 4 == 0 {
@@ -159,25 +148,19 @@ impl<T: Tile> Consumer<T> {
     }
 
     #[inline(always)]
-    unsafe fn release_if(&self, on: bool, stage: &Ring<Stages>) {
+    unsafe fn release(&self, stage: &Ring<Stages>) {
         // SAFETY: the caller is done with it.
-        unsafe { stage.release_if(on, warp::lane()) }
+        unsafe { stage.release_if(true, warp::lane()) }
     }
 
     #[inline(always)]
     unsafe fn wait_for_turn(&self) {
-        if T::SHAPE.tweaks & 4 != 0 {
-            return;
-        }
         // SAFETY: the consumer before passes the turn once for each wait.
         unsafe { warpgroup::wait_for_turn(1 + self.warp / 4) }
     }
 
     #[inline(always)]
     unsafe fn pass_turn(&self) {
-        if T::SHAPE.tweaks & 4 != 0 {
-            return;
-        }
         let next = self.warp / 4 + 1;
         // SAFETY: the next consumer waits once for each passing.
         unsafe { warpgroup::pass_turn(if next == T::SHAPE.consumers { 1 } else { 1 + next }) }

@@ -35,7 +35,7 @@ impl Mask {
             let query = |row| Query { sequence, head, token: work.query(p, row) };
             // SAFETY: the caller's promise. These queries exist.
             unsafe {
-                adjust::adjust::<T::Element>(p, scores, step.first_key, work.length, [query(row), query(row + 8)])
+                adjust::adjust::<T::Element, true>(p, scores, step.first_key, work.length, [query(row), query(row + 8)])
             };
         }
         if (step.first_key < self.clear[0]) | (step.first_key > self.clear[1]) {

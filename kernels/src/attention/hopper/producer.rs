@@ -58,7 +58,7 @@ unsafe fn next_item(schedule: &Schedule, round: u32) -> u32 {
     let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
     if schedule.counter == 0 {
         // To and fro, so that the block with the longest tile of one round has the shortest of the next.
-        return round * blocks + if round % 2 == 0 { block } else { blocks - 1 - block };
+        return round * blocks + if round.is_multiple_of(2) { block } else { blocks - 1 - block };
     }
     // SAFETY: the counter is ours. Each item ends with one draw, so the last leaves it at zero.
     let ticket = if warp::lane() == 0 { unsafe { atomic::draw(schedule.counter, schedule.items - 1) } } else { 0 };

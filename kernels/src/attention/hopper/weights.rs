@@ -3,7 +3,7 @@
 //! Any number near a row's greatest score serves as the base of its weights, and after the first step the greatest so far
 //! usually is one. So a step first weighs its scores against the old base, and learns from the sum of the weights, which
 //! it needs anyway, whether one of them grew too large. That leaves 3.5 instructions for each score, of 5.5. If one did,
-//! the scores are widely spread: the warp does that step again with the true maximum, and the rest of the tile too.
+//! the scores are widely spread: the warp does that step again with the true maximum, and the next few too.
 
 use super::Tile;
 use crate::abi::attention::Scale;
@@ -12,9 +12,12 @@ use crate::attention::softmax::Softmax;
 use crate::ptx::float::{exp2, fma_f32, hidden};
 use crate::ptx::memory::Words;
 use crate::ptx::warp;
+use core::ops::Range;
 
 /// The most that a lane's weights of one row and step may add up to. f16 holds each with room to spare.
-const LARGEST_SUM: f32 = 256.0;
+const LARGEST_SUM: f32 = 1024.0;
+/// After an old base has failed, this many steps do not try one.
+const WARY_STEPS: u32 = 8;
 
 /// A step's weights as left operands, one for each 16 keys.
 pub type Weights = [Words; 8];
@@ -22,24 +25,23 @@ pub type Weights = [Words; 8];
 /// The softmax of a lane's two rows. The whole warp calls each method.
 pub struct Rows {
     pub softmax: [Softmax; 2],
-    /// Whether every row of the warp has a base, and one that may be scaled before it is taken from the scores.
-    based: bool,
-    /// Whether an old base has failed.
-    spread: bool,
+    /// How many steps are to find their maxima before an old base is tried.
+    wary_steps: u32,
 }
 
 impl Rows {
     /// Takes in a tile's first scores, and writes their weights.
     #[inline(always)]
     pub fn new<T: Tile>(scale: &Scale, scores: &mut [f32], weights: &mut Weights) -> Self {
-        let mut rows = Self { softmax: [Softmax::EMPTY; 2], based: false, spread: false };
-        rows.weigh_on_new_base(scale, scores);
+        let mut rows = Self { softmax: [Softmax::EMPTY; 2], wary_steps: 0 };
+        rows.raise(scale, scores);
+        fragments::weigh(&mut rows.softmax, scores, scale);
         round::<T>(scores, weights);
         rows
     }
 
-    /// Takes in further scores, writes their weights, and keeps `sums` on the same base. Neither is touched before
-    /// `finish_last_step`, which is told whether this is its first call.
+    /// Takes in further scores, writes their weights, and keeps `sums` on the same base. It touches neither of those two
+    /// before `finish_last_step`, which all warps reach at the same instruction.
     #[inline(always)]
     pub fn add<T: Tile>(
         &mut self,
@@ -47,17 +49,30 @@ impl Rows {
         scores: &mut [f32],
         weights: &mut Weights,
         sums: &mut [f32],
-        finish_last_step: impl Fn(&mut [f32], bool),
+        finish_last_step: impl FnOnce(&mut [f32]),
     ) {
-        let tries = T::SHAPE.tweaks & 1 == 0 && self.based & !self.spread;
+        let (tries, early) = (self.wary_steps == 0, T::SHAPE.early_scores as usize);
+        let (mut trial, mut factors) = (Trial::new(), [1.0; 2]);
         if tries {
-            if self.try_old_base::<T>(scale, scores, weights, || finish_last_step(sums, true)) {
+            trial.weigh(scale, self.offsets(scale), scores, 0..early);
+        } else {
+            self.wary_steps -= 1;
+            factors = self.raise(scale, scores);
+        }
+        finish_last_step(sums);
+        if tries {
+            trial.weigh(scale, self.offsets(scale), scores, early..scores.len());
+            round::<T>(&trial.weights[..scores.len()], weights);
+            if warp::ballot(trial.sums[0].max(trial.sums[1]) > LARGEST_SUM) == 0 {
+                for row in 0..2 {
+                    self.softmax[row].sum += trial.sums[row];
+                }
                 return;
             }
-            self.spread = true;
+            self.wary_steps = WARY_STEPS;
+            factors = self.raise(scale, scores);
         }
-        let factors = self.weigh_on_new_base(scale, scores);
-        finish_last_step(sums, !tries);
+        fragments::weigh(&mut self.softmax, scores, scale);
         fragments::shrink(sums, factors);
         round::<T>(scores, weights);
     }
@@ -68,46 +83,37 @@ impl Rows {
         [-self.softmax[0].max * scale.exponent, -self.softmax[1].max * scale.exponent]
     }
 
-    /// Turns scores into weights, with the greatest so far as the base. Returns the factors by which the sums shrink.
+    /// Makes the greatest scores so far the bases. Returns the factors by which the sums shrink.
     #[inline(always)]
-    fn weigh_on_new_base(&mut self, scale: &Scale, scores: &mut [f32]) -> [f32; 2] {
+    fn raise(&mut self, scale: &Scale, scores: &[f32]) -> [f32; 2] {
         let factors = fragments::raise(&mut self.softmax, scores, scale);
         let [upper, lower] = self.offsets(scale);
-        self.based = warp::ballot(upper.abs().max(lower.abs()) > LARGEST_FUSED) == 0;
-        fragments::weigh(&mut self.softmax, scores, scale);
+        // A row that has seen no key has no base to keep, and a huge one cannot be scaled first.
+        let unfit = warp::ballot(upper.abs().max(lower.abs()) > LARGEST_FUSED) != 0;
+        self.wary_steps = self.wary_steps.max(unfit.into());
         factors
     }
+}
 
-    /// Weighs the scores against the old bases. Returns whether those served; if not, only `weights` has changed.
+/// Weights on the old bases, apart from the scores, which may be needed again.
+struct Trial {
+    weights: [f32; 64],
+    sums: [f32; 2],
+}
+
+impl Trial {
+    /// Adding to −0 takes no instruction.
     #[inline(always)]
-    fn try_old_base<T: Tile>(
-        &mut self,
-        scale: &Scale,
-        scores: &[f32],
-        weights: &mut Weights,
-        finish_last_step: impl FnOnce(),
-    ) -> bool {
-        let (offsets, early) = (self.offsets(scale), T::SHAPE.early_scores as usize);
-        let (mut unrounded, mut added) = ([0.0; 64], [-0.0f32; 2]);
-        let weight = |i: usize| exp2(fma_f32(scores[i], scale.exponent, offsets[row_of(i)]));
-        for i in 0..early {
-            unrounded[i] = weight(i);
-            added[row_of(i)] += unrounded[i];
-        }
-        finish_last_step();
-        for i in early..scores.len() {
-            unrounded[i] = weight(i);
-            added[row_of(i)] += unrounded[i];
-        }
-        round::<T>(&unrounded[..scores.len()], weights);
+    fn new() -> Self {
+        Self { weights: [0.0; 64], sums: [-0.0; 2] }
+    }
 
-        let served = warp::ballot(added[0].max(added[1]) > LARGEST_SUM) == 0;
-        if served {
-            for row in 0..2 {
-                self.softmax[row].sum += added[row];
-            }
+    #[inline(always)]
+    fn weigh(&mut self, scale: &Scale, offsets: [f32; 2], scores: &[f32], which: Range<usize>) {
+        for i in which {
+            self.weights[i] = exp2(fma_f32(scores[i], scale.exponent, offsets[row_of(i)]));
+            self.sums[row_of(i)] += self.weights[i];
         }
-        served
     }
 }
 

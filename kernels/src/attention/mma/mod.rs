@@ -151,7 +151,7 @@ unsafe fn mask<T: Half, const STRIPS: usize, const SCORES: usize>(
         if p.adjusts_scores() {
             let queries = [work.query(p, row), work.query(p, row + 8)];
             // SAFETY: the caller's work is within the problem.
-            unsafe { adjust::adjust::<T>(p, &mut scores[i], first_key as i32, work.keys.end, queries) };
+            unsafe { adjust::adjust::<T, false>(p, &mut scores[i], first_key as i32, work.keys.end, queries) };
         }
         fragments::hide(&mut scores[i], first_key as i32, [work.visible(p, row), work.visible(p, row + 8)]);
     }

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-# A call can cost the host some 70 µs. Those shorter than this are replayed from graphs, so that it does not count.
-_GRAPH_BELOW_SECONDS = 150e-6
+# One call, with its events, can cost the host over 100 µs. Short ones are replayed from graphs, so that does not count.
+_GRAPH_BELOW_SECONDS = 250e-6
 _BURST_SECONDS = 2e-3
 _MOST_CALLS_IN_GRAPH = 20
 
