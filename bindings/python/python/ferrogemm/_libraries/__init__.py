@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -21,8 +22,7 @@ def begin(first: object, *others: object) -> Call:
     return kind(first)
 
 
-@lru_cache
-def _kind_of(array: type) -> type[Call]:
+def _find_kind(array: type) -> type[Call]:
     if issubclass(array, np.ndarray | np.generic):
         return NumPyCall
     if (torch := sys.modules.get("torch")) and issubclass(array, torch.Tensor):
@@ -34,3 +34,6 @@ def _kind_of(array: type) -> type[Call]:
 
         return CuPyCall
     return DLPackCall if hasattr(array, "__dlpack__") else NumPyCall
+
+
+_kind_of: Callable[[type], type[Call]] = lru_cache(_find_kind)
