@@ -12,7 +12,7 @@ use crate::abi::gemm::Matrix;
 use crate::abi::{DType, Fault};
 use crate::fault::report_if;
 use crate::number::Number;
-use crate::ptx::float::keep_rolled;
+use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{load_if, store_if};
 use crate::ptx::{grid, warp};
 use cuda_std::thread;
@@ -51,6 +51,9 @@ impl Query {
     }
 }
 
+/// The slot of work that has all of its head's keys.
+const WHOLE: u32 = u32::MAX;
+
 /// A tile of rows, and the keys that it takes them through.
 #[derive(Clone, Copy)]
 pub struct Work {
@@ -60,8 +63,8 @@ pub struct Work {
     /// The sequence's length.
     pub length: u32,
     pub keys: Span,
-    /// Where its results wait for the merge, if other blocks have other keys for the same rows.
-    pub slot: Option<u32>,
+    /// Where its results wait for the merge, or [`WHOLE`].
+    slot: u32,
 }
 
 /// Where one row's weighted values go.
@@ -82,9 +85,7 @@ pub struct Outlet {
 #[inline(always)]
 pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work)) {
     let (p, is_cut) = (&params.problem, params.partials != 0);
-    let (index, turn) = params.tiles.divide(thread::block_idx_x());
-    // Later rows see more keys under a causal mask, so they start first.
-    let first_row = (params.tiles.get() - 1 - turn) * rows;
+    let (index, _) = params.tiles.divide(thread::block_idx_x());
     grid::wait_for_previous();
     grid::release_next();
 
@@ -93,6 +94,10 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
         if is_cut { unsafe { Line::new(params) }.cut(index) } else { Share { head: index, offset: 0, left: 1 } };
     while share.left != 0 {
         keep_rolled();
+        // Through a shuffle, or all that follows from it would be kept in registers from part to part.
+        let (index, turn) = params.tiles.divide(warp::from_lane(thread::block_idx_x(), 0));
+        // Later rows see more keys under a causal mask, so they start first.
+        let first_row = (params.tiles.get() - 1 - turn) * rows;
         let (sequence, kv_head) = p.kv_heads.divide(share.head);
         // SAFETY: the caller's promise.
         let length = warp::from_lane(unsafe { keys::length(p, sequence) }, 0);
@@ -102,24 +107,38 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
         let token = |row: u32| p.group.divide(row.min(p.rows() - 1)).0;
         let seen = p.visible(token(first_row), token(first_row + rows - 1), length);
         let keys = seen.within(Span { start, end: start + taken * GRAIN });
-        let slot = (taken != grains).then_some(pieces::slot(index, share.offset != 0));
-        share = Share { head: share.head + 1, offset: 0, left: share.left.saturating_sub(taken) };
+        let slot = hidden(if taken == grains { WHOLE } else { pieces::slot(index, share.offset != 0) });
+        let left = hidden(share.left.saturating_sub(taken));
         compute(&Work { sequence, kv_head, first_row, length, keys, slot });
+        share = Share { head: hidden(sequence) * p.kv_heads.get() + hidden(kv_head) + 1, offset: 0, left };
     }
 }
 
 impl Work {
+    /// The same, by way of shuffles. The addresses that follow from it are then worked out where they are used, and not
+    /// kept in registers. The whole warp calls it.
+    #[inline(always)]
+    pub fn here(&self) -> Self {
+        Self { sequence: warp::from_lane(self.sequence, 0), kv_head: warp::from_lane(self.kv_head, 0), ..*self }
+    }
+
+    /// Whether other blocks have other keys for the same rows.
+    #[inline(always)]
+    pub fn is_piece(&self) -> bool {
+        self.slot != WHOLE
+    }
+
     /// The query in one `row` of the tile. Rows past the last repeat it, and are never stored.
     #[inline(always)]
     pub fn query(&self, p: &Problem, row: u32) -> Query {
         Query::packed(p, self.sequence, self.kv_head, (self.first_row + row).min(p.rows() - 1))
     }
 
-    /// This work's keys that are in the window of one `row` of the tile.
+    /// The keys in the window of one `row` of the tile, up to this work's last.
     #[inline(always)]
     pub fn visible(&self, p: &Problem, row: u32) -> Span {
         let token = self.query(p, row).token;
-        p.visible(token, token, self.length).within(self.keys)
+        p.visible(token, token, self.length).within(Span { start: 0, ..self.keys })
     }
 
     /// What the page table says of `key`, if there is a table and the key is not past this work's last.
@@ -159,8 +178,8 @@ impl Work {
         let (p, query) = (&params.problem, self.query(&params.problem, row));
         let exists = self.first_row + row < p.rows();
         let columns = if exists { p.value_size } else { 0 };
-        if let Some(slot) = self.slot {
-            let partial = partial(params, slot, self.first_row + row);
+        if self.is_piece() {
+            let partial = partial(params, self.slot, self.first_row + row);
             // SAFETY: the caller's promise.
             unsafe { store_if(exists & leads, partial, 8, f32::pack(&[softmax.max, softmax.sum])) };
             return Outlet { address: partial + 8, stride: 4, dtype: DType::F32, factor: 1.0, columns };

@@ -2,7 +2,7 @@
 //!
 //! Rows lie in the GEMM's permuted layout. Whatever is past a row's end, or past the work's last key, becomes zero.
 
-use super::layout;
+use super::{layout, thread_here};
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::abi::gemm::Matrix;
 use crate::attention::work::Work;
@@ -88,11 +88,10 @@ impl<S: Shape> Ring<S> {
         async_copy::wait(0);
     }
 
-    /// The row and the chunk of 8 columns that this thread copies in the first pass. They are worked out afresh each
-    /// time, as the main loop has no registers to keep what follows from them.
+    /// The row and the chunk of 8 columns that this thread copies in the first pass.
     #[inline(always)]
     fn own() -> (u32, u32) {
-        let thread = hidden(thread::thread_idx_x()) % S::TILE.threads();
+        let thread = thread_here() % S::TILE.threads();
         (thread / Self::CHUNKS, thread % Self::CHUNKS)
     }
 
@@ -147,8 +146,8 @@ impl<S: Shape> Ring<S> {
     /// The row whose address this lane works out: one of those that its warp copies.
     #[inline(always)]
     fn located_row() -> u32 {
-        let (lane, together) = (warp::lane_here(), 32 / Self::CHUNKS);
-        Self::own().0 / together * together + lane % together + lane / together * Self::ROWS_PER_PASS
+        let (thread, together) = (thread_here(), 32 / Self::CHUNKS);
+        thread / 32 * together + thread % together + thread % 32 / together * Self::ROWS_PER_PASS
     }
 
     /// The key of that row, in the step from `key` on. Lanes that are left over repeat the step's last.

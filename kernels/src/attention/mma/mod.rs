@@ -14,9 +14,10 @@ use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::gemm::mma::layout::{Layout, Reader};
 use crate::number::Half;
-use crate::ptx::float::{hidden, keep_rolled};
+use crate::ptx::float::keep_rolled;
 use crate::ptx::memory::{Words, dynamic_shared};
 use crate::ptx::{mma, warp};
+use cuda_std::thread;
 use load::Ring;
 
 /// One lane's part of a strip of 16 rows.
@@ -52,23 +53,20 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
     let (p, tile) = (&params.problem, S::TILE);
     // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one after.
     unsafe {
-        let (warp, queries) = (warp::index(), warp::from_lane(dynamic_shared(), 0));
-        let (warp_row, warp_column) = (warp % tile.warps[0], warp / tile.warps[0] % tile.warps[1]);
-        let first_row = warp_row * 16 * STRIPS as u32;
-        // Every row of the warp sees these keys, so steps within them need no mask.
-        let (seen_from, seen_to) =
-            (work.visible(p, first_row + 16 * STRIPS as u32 - 1).start, work.visible(p, first_row).end);
+        let queries = dynamic_shared();
+        // Every row of the tile sees these keys, so steps within them need no mask.
+        let (seen_from, seen_to) = (work.visible(p, tile.rows - 1).start, work.visible(p, 0).end);
 
         let mut ring = Ring::<S>::start(params, work, queries);
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
         let mut key = work.keys.start;
         while key < work.keys.end {
             keep_rolled();
+            let work = &work.here();
+            let (first_row, own_keys) = share::<S>();
+            let q = Reader::new(layout(tile.rows, tile.width, true), 0, first_row, 0, true);
+            let k = Reader::new(layout(tile.keys, tile.width, true), 0, own_keys, 0, false);
             let keys = ring.next(params, work, key, false);
-            // Hidden, or every address that the readers make would be kept in a register from step to step.
-            let q = Reader::new(layout(tile.rows, tile.width, true), 0, hidden(warp_row) * 16 * STRIPS as u32, 0, true);
-            let k =
-                Reader::new(layout(tile.keys, tile.width, true), 0, hidden(warp_column) * tile.warp_keys(), 0, false);
             let mut scores = [[0.0; SCORES]; STRIPS];
             for step in 0..tile.width / 16 {
                 let (left, right) = (q.read(queries, step, STRIPS as u32), k.read(keys, step, SCORES as u32 / 8));
@@ -77,9 +75,8 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
                 }
             }
 
-            let first_key = key + warp_column * tile.warp_keys();
-            if p.adjusts_scores() | (first_key < seen_from) | (first_key + tile.warp_keys() > seen_to) {
-                mask::<T, STRIPS, SCORES>(p, work, first_row, first_key, &mut scores);
+            if p.adjusts_scores() | (key < seen_from) | (key + tile.keys > seen_to) {
+                mask::<T, S, STRIPS, SCORES>(p, work, key, &mut scores);
             }
             let mut weights = [[[0; 4]; 4]; STRIPS];
             for i in 0..STRIPS {
@@ -94,9 +91,8 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
                 }
             }
 
+            let v = Reader::new(layout(tile.width, tile.keys, false), 0, 0, share::<S>().1, false);
             let values = ring.next(params, work, key, true);
-            let v =
-                Reader::new(layout(tile.width, tile.keys, false), 0, 0, hidden(warp_column) * tile.warp_keys(), false);
             for step in 0..SCORES / 8 {
                 // The layout's permutation repeats every 64 columns.
                 for run in 0..SUMS / 32 {
@@ -113,12 +109,27 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
         for i in 0..STRIPS {
             fragments::total(&mut strips[i].softmax);
         }
-        if tile.warps[1] == 1 || write::gather::<S, SUMS>(p, queries, warp, &mut strips[0]) {
+        if tile.warps[1] == 1 || write::gather::<S, SUMS>(p, queries, warp::index(), &mut strips[0]) {
+            let (first_row, _) = share::<S>();
             for i in 0..STRIPS {
                 write::store::<T, SUMS>(params, work, first_row + 16 * i as u32, &strips[i]);
             }
         }
     }
+}
+
+/// This thread's number, by way of a shuffle. ptxas would otherwise work out all that follows from it before the main loop,
+/// which has no registers to keep that.
+#[inline(always)]
+fn thread_here() -> u32 {
+    warp::from_partner(thread::thread_idx_x(), 0)
+}
+
+/// Where this warp's share of a step starts: its first row of the tile, and its first key.
+#[inline(always)]
+fn share<S: Shape>() -> (u32, u32) {
+    let (warp, tile) = (thread_here() / 32, S::TILE);
+    (warp % tile.warps[0] * 16 * tile.strips() as u32, warp / tile.warps[0] * tile.warp_keys())
 }
 
 /// The GEMM's arrangement of an operand in shared memory.
@@ -137,15 +148,16 @@ fn accumulate<T: Half>(sums: &mut [f32], left: Words, right: &[Words; 4]) {
     }
 }
 
-/// Scales, biases and masks the warp's scores, which start at `first_row` of the tile and at `first_key`.
+/// Scales, biases and masks the warp's scores of the step from `key` on.
 #[inline(always)]
-unsafe fn mask<T: Half, const STRIPS: usize, const SCORES: usize>(
+unsafe fn mask<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize>(
     p: &Problem,
     work: &Work,
-    first_row: u32,
-    first_key: u32,
+    key: u32,
     scores: &mut [[f32; SCORES]; STRIPS],
 ) {
+    let (first_row, own_keys) = share::<S>();
+    let first_key = key + own_keys;
     for i in 0..STRIPS {
         let row = first_row + 16 * i as u32 + warp::lane_here() / 4;
         if p.adjusts_scores() {

@@ -67,7 +67,7 @@ pub unsafe fn store<T: Half, const SUMS: usize>(params: &Params, work: &Work, fi
             let value = |j: usize, e: usize| strip.values[4 * j + 2 * h + e] * outlet.factor;
             let exists = |j: usize, e: usize| first + ((8 * j + e) as u32) < outlet.columns;
             let start = step(outlet.address, first, outlet.stride);
-            if work.slot.is_some() {
+            if work.is_piece() {
                 for j in 0..SUMS / 4 {
                     store_if(exists(j, 0), start + 32 * j as u64, 8, f32::pack(&[value(j, 0), value(j, 1)]));
                 }
