@@ -4,12 +4,12 @@ use super::plan::{self, LAUNCH_SECONDS, Plan};
 use crate::Result;
 use crate::call::{Call, Launch};
 use crate::limits::Limits;
-use ferrogemm_kernels::abi::Divisor;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{
     GRAIN, MERGE, Params, VARIANTS, Variant, partial_bytes, plain_shared_bytes,
 };
 use ferrogemm_kernels::abi::gemm::Matrix;
+use ferrogemm_kernels::abi::{Divisor, Policy};
 use std::fmt;
 
 /// The share of memory's nominal bandwidth that a stream of reads reaches.
@@ -164,6 +164,7 @@ impl Setup {
             tiles: Divisor::new(self.tiles(problem)),
             shares: Divisor::new(self.shares.unwrap_or(1)),
             partials: if self.shares.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 },
+            policy: if self.tiles(problem) == 1 { Policy::EvictFirst } else { Policy::Normal },
             aligned: rows.map(|(matrix, &columns, bytes)| is_aligned(matrix, columns, bytes)),
         };
         let launch = Launch { shared_bytes: self.shared_bytes(problem), ..Launch::new([self.blocks(problem), 1, 1]) };

@@ -89,9 +89,11 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
     grid::wait_for_previous();
     grid::release_next();
 
-    // SAFETY: the caller's promise.
-    let mut share =
-        if is_cut { unsafe { Line::new(params) }.cut(index) } else { Share { head: index, offset: 0, left: 1 } };
+    let mut share = match is_cut {
+        // SAFETY: the caller's promise.
+        true => unsafe { Line::new(params) }.cut(index),
+        false => Share { head: index, offset: 0, left: 1 },
+    };
     while share.left != 0 {
         keep_rolled();
         // Through a shuffle, or all that follows from it would be kept in registers from part to part.
