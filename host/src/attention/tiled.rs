@@ -71,10 +71,15 @@ fn span(problem: &Problem) -> u32 {
     problem.visible(0, problem.queries - 1, problem.keys).count()
 }
 
-/// Whether each row is `columns` adjacent 16-bit elements, in aligned runs of `bytes`.
-fn is_aligned(matrix: &Matrix, columns: u32, bytes: i64) -> bool {
-    let Matrix { address, batch_strides: [head, sequence], row_stride, col_stride } = *matrix;
-    col_stride == 2 && (address as i64 | head | sequence | row_stride | (2 * i64::from(columns))) % bytes == 0
+/// As in [`Params::aligned`].
+fn alignments(problem: &Problem) -> [bool; 4] {
+    let Problem { q, k, v, out, head_size, value_size, .. } = problem;
+    [(q, head_size, 16), (k, head_size, 16), (v, value_size, 16), (out, value_size, 4)].map(
+        |(matrix, columns, bytes)| {
+            let Matrix { address, batch_strides: [head, sequence], row_stride, col_stride } = *matrix;
+            col_stride == 2 && (address as i64 | head | sequence | row_stride | i64::from(2 * columns)) % bytes == 0
+        },
+    )
 }
 
 impl Setup {
@@ -110,7 +115,8 @@ impl Setup {
             None => [60.0, 25.0].map(|each| each * f64::from(32 + problem.head_size + problem.value_size)),
             Some(_) => {
                 let products = f64::from(tile.rows * tile.keys * (tile.width + 48)) / 580.0;
-                let copies = f64::from(tile.stage_bytes()) / 24.0;
+                let bytes_per_clock = if alignments(problem)[1..3] == [true; 2] { 24.0 } else { 1.2 };
+                let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;
                 [2.0 * products + 1.15 * copies, products + copies]
             }
         }
@@ -157,15 +163,13 @@ impl Setup {
     }
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
-        let Problem { q, k, v, out, head_size, value_size, .. } = problem;
-        let rows = [(q, head_size, 16), (k, head_size, 16), (v, value_size, 16), (out, value_size, 4)];
         let params = Params {
             problem: *problem,
             tiles: Divisor::new(self.tiles(problem)),
             shares: Divisor::new(self.shares.unwrap_or(1)),
             partials: if self.shares.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 },
             policy: if self.tiles(problem) == 1 { Policy::EvictFirst } else { Policy::Normal },
-            aligned: rows.map(|(matrix, &columns, bytes)| is_aligned(matrix, columns, bytes)),
+            aligned: alignments(problem),
         };
         let launch = Launch { shared_bytes: self.shared_bytes(problem), ..Launch::new([self.blocks(problem), 1, 1]) };
         call.launch(&self.variant.kernel, launch, &params)?;

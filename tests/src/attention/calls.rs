@@ -10,7 +10,13 @@ const Q: [usize; 4] = [1, 4, 1, 64];
 const CACHE: [usize; 4] = [1, 1, KEYS, 64];
 
 pub fn cases() -> Vec<Case> {
-    cases![one_graph_serves_every_step, cut_keys_give_the_same_bits, no_scratch_is_needed, streams_wait_for_each_other]
+    cases![
+        one_graph_serves_every_step,
+        cut_keys_give_the_same_bits,
+        no_scratch_is_needed,
+        a_window_on_the_most_keys,
+        streams_wait_for_each_other
+    ]
 }
 
 fn upload(stream: &Stream, sizes: [usize; 4], value: impl Fn([usize; 4]) -> f64) -> Result<Buffer<f16>> {
@@ -78,6 +84,20 @@ fn no_scratch_is_needed(gpu: &Gpu) -> Outcome {
     })?;
     attention.run(&stream, out.view_mut(Q)?)?;
     assert_all(&stream, &out, 511.5)
+}
+
+/// Every entry of the table names the one page, and only the last 300 keys are visited.
+fn a_window_on_the_most_keys(gpu: &Gpu) -> Outcome {
+    let stream = gpu.stream()?;
+    let (q, cache, mut out) = (stream.zeros::<f16>(256)?, numbered(&stream)?, stream.zeros(256)?);
+    let (page, length) = (stream.zeros::<i32>(1)?, stream.upload(&[(1 << 30) - 1])?);
+    let attention = Attention::new(q.view(Q)?, cache.view(CACHE)?, cache.view(CACHE)?).window(299, usize::MAX);
+    let attention = attention.pages(page.view([1])?.broadcast([1, (1 << 30) / KEYS])?);
+    for (attention, mean) in [(attention, 873.5), (attention.key_lengths(length.view([1])?), 872.5)] {
+        attention.run(&stream, out.view_mut(Q)?)?;
+        assert_all(&stream, &out, mean)?;
+    }
+    Ok(())
 }
 
 /// The lengths are written on one stream, the attention runs on a second, and its outputs are read on a third.

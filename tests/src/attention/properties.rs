@@ -1,13 +1,14 @@
 //! Any sizes, options and strides agree with the reference, on each architecture. Every kernel has a case of its own.
 
 use super::TYPES;
-use super::loaded::check;
+use super::loaded::{check, check_against};
 use super::recipe::Recipe;
+use super::reference::Reference;
 use crate::harness::{Case, Outcome};
 use crate::ops::array::Placement;
 use crate::ops::property;
-use ferrogemm::Gpu;
 use ferrogemm::internal::abi::DType;
+use ferrogemm::{Gpu, internal};
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -24,6 +25,10 @@ pub fn cases() -> Vec<Case> {
             cases.push(Case::new(format!("several_tiles::{name}_{head_size}"), case));
         }
     }
+    for (dtype, head_size, causal) in [(DType::BF16, 64, true), (DType::F16, 128, true), (DType::BF16, 64, false)] {
+        let name = format!("more_tiles_than_fit::{}_{head_size}{}", dtype.name(), if causal { "_causal" } else { "" });
+        cases.push(Case::new(name, move |gpu| more_tiles_than_fit(gpu, dtype, head_size, causal)).heavy());
+    }
     for arch in [75, 80, 86, 120] {
         let any_type = || select(&TYPES[..]).prop_flat_map(|dtype| any_recipe(dtype, true));
         cases.push(Case::new(format!("any_call::sm_{arch}"), move |gpu| holds(gpu, 4, any_type())).posing_as(arch));
@@ -39,10 +44,21 @@ fn holds(gpu: &Gpu, cases: u32, recipes: impl Strategy<Value = Recipe>) -> Outco
     property(if gpu.is_emulated() { cases } else { 3 * cases }, recipes, |recipe| check(gpu, &recipe.random()))
 }
 
-/// More rows than a tile has and more keys than a ring holds, with a ragged end to both.
+/// More rows than a tile has and more keys than a ring holds, with a ragged end to both; then a mask and a bias, whose
+/// rows are aligned pairs.
 fn several_tiles(gpu: &Gpu, dtype: DType, head_size: usize) -> Outcome {
-    let causal = dtype != DType::F16;
-    check(gpu, &Recipe { causal, ..Recipe::new(dtype, 9000 / head_size + 1, 430, head_size) }.random())
+    let (causal, bias) = (dtype != DType::F16, if head_size == 128 { DType::F32 } else { dtype });
+    check(gpu, &Recipe { causal, ..Recipe::new(dtype, 9000 / head_size + 1, 430, head_size) }.random())?;
+    let (mask, bias) = (Some([true; 4]), Some(([true; 4], bias)));
+    check(gpu, &Recipe { group: 2, mask, bias, ..Recipe::new(dtype, 9, 270, head_size) }.random())
+}
+
+/// Each block of a persistent kernel takes several tiles, which a causal mask and the lengths make short and uneven.
+fn more_tiles_than_fit(gpu: &Gpu, dtype: DType, head_size: usize, causal: bool) -> Outcome {
+    let batch = 3 + internal::limits(gpu).multiprocessors as usize / 2;
+    let lengths = causal.then(|| (0..batch).map(|sequence| 150 - sequence * 37 % 151).collect());
+    let problem = Recipe { batch, group: 2, causal, lengths, ..Recipe::new(dtype, 130, 150, head_size) }.random();
+    check_against(gpu, &problem, &Reference::of_every(7, &problem))
 }
 
 fn any_head_sizes() -> impl Strategy<Value = (usize, usize)> {
@@ -64,7 +80,7 @@ fn any_page_size() -> impl Strategy<Value = usize> {
     prop_oneof![1..20usize, select(&[16, 64, 256][..])]
 }
 
-/// Only a `general` one has masks in memory, pages, odd scales and odd strides, which the Hopper kernel leaves to others.
+/// Only a `general` one has masks in memory, pages, odd scales and odd strides.
 fn any_recipe(dtype: DType, general: bool) -> impl Strategy<Value = Recipe> {
     let chance = move |chance: f64| if general { chance } else { f64::MIN_POSITIVE };
     let rows = (1..3usize, 1..3usize, select(&[1, 1, 2, 3, 5][..]), prop_oneof![1..6usize, 1..200usize]);
@@ -99,12 +115,13 @@ fn any_recipe(dtype: DType, general: bool) -> impl Strategy<Value = Recipe> {
 
 /// A few queries, and keys enough to cut.
 fn any_decoding(dtype: DType) -> impl Strategy<Value = Recipe> {
-    let rows = (1..4usize, select(&[1, 4, 8][..]), 1..3usize);
-    (rows, 300..900usize, any_head_sizes()).prop_flat_map(move |((batch, group, queries), keys, sizes)| {
+    let rows = (1..4usize, 1..3usize, select(&[1, 4, 8][..]), 1..3usize);
+    (rows, 200..700usize, any_head_sizes()).prop_flat_map(move |((batch, kv_heads, group, queries), keys, sizes)| {
         let (head_size, value_size) = sizes;
         let options = (any_window(), any_lengths(batch, keys), weighted(0.5, any_page_size()));
         options.prop_map(move |(window, lengths, page_size)| Recipe {
             batch,
+            kv_heads,
             group,
             value_size,
             causal: true,

@@ -117,6 +117,7 @@ impl Reference {
         Self(rows)
     }
 
+    /// Rows that it lacks must at least have been written.
     pub fn check(&self, out: &Tensor, lse: &Tensor) -> Outcome {
         for (row, targets, lse_target) in &self.0 {
             for (column, (got, target)) in out.row(*row).into_iter().zip(targets).enumerate() {
@@ -125,6 +126,7 @@ impl Reference {
             let got = lse.get([0, row[0], row[1], row[2]]);
             ensure!(lse_target.accepts(got), "the log-sum-exp of row {row:?} is {got}, and misses {lse_target:?}");
         }
+        ensure!(!out.memory.iter().chain(&lse.memory).any(|value| value.is_nan()), "some other row holds NaN");
         Ok(())
     }
 

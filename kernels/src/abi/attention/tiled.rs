@@ -146,7 +146,7 @@ macro_rules! variants {
 // Rows, keys and width. Decoding has few rows, so there the warps share out the keys, and the ring is deep.
 variants! {
     "mma_64":     (128, 64, 64),  warps [4, 1], stages 4, resident 2;
-    "mma_128":    (128, 48, 128), warps [4, 1], stages 3, resident 2;
+    "mma_128":    (128, 32, 128), warps [4, 1], stages 4, resident 2;
     "mma_256":    (64, 48, 256),  warps [4, 1], stages 2, resident 2;
     "decode_64":  (16, 128, 64),  warps [1, 4], stages 5, resident 2;
     "decode_128": (16, 64, 128),  warps [1, 4], stages 5, resident 2;
