@@ -111,8 +111,8 @@ impl<'a, T: Float> Attention<'a, T> {
         self
     }
 
-    /// Gives each sequence its own number of keys: `lengths` has the sizes `[batch]`. What K and V hold past a length has
-    /// no effect, even if it is NaN.
+    /// Gives each sequence its own number of keys: `lengths` has the sizes `[batch]`. What K and V hold past a length
+    /// has no effect, even if it is NaN.
     ///
     /// The GPU reads the lengths as it runs, so one graph serves every step of decoding. One that is negative, or more
     /// than there is room for, is clamped, and the stream's next wait gives [`Error::BadSize`](crate::Error::BadSize).
@@ -122,7 +122,8 @@ impl<'a, T: Float> Attention<'a, T> {
     }
 
     /// Makes K and V a cache of pages, `[pages, heads, page size, head size]`, of any page size. `table` has the sizes
-    /// `[batch, pages per sequence]`: key j of sequence b is token `j % page size` of the page `table[b, j / page size]`.
+    /// `[batch, pages per sequence]`: key j of sequence b is token `j % page size` of the page
+    /// `table[b, j / page size]`.
     ///
     /// Entries past a sequence's [length](Self::key_lengths), or before every query's [window](Self::window), are not
     /// read. A page that is out of range counts as zeros, and the stream's next wait gives
@@ -157,15 +158,16 @@ impl<'a, T: Float> Attention<'a, T> {
         self.request.run(stream, &out.operand(), None)
     }
 
-    /// As [`run`](Self::run), and also gives each query the natural logarithm of the sum of its scores' exponentials, or
-    /// −∞ if it sees no key. `lse` has the sizes `[batch, heads, queries]`.
+    /// As [`run`](Self::run), and also gives each query the natural logarithm of the sum of its scores' exponentials,
+    /// or −∞ if it sees no key. `lse` has the sizes `[batch, heads, queries]`.
     ///
     /// ```
     /// use ferrogemm::{Attention, Gpu};
     ///
     /// # fn main() -> ferrogemm::Result<()> {
     /// let stream = Gpu::emulated()?.stream()?;
-    /// let (x, mask, bias) = (stream.upload(&[2.0f32, 3.0])?, stream.upload(&[true, false])?, stream.upload(&[0.5f32])?);
+    /// let x = stream.upload(&[2.0f32, 3.0])?;
+    /// let (mask, bias) = (stream.upload(&[true, false])?, stream.upload(&[0.5f32])?);
     /// let (mut out, mut lse) = (stream.zeros::<f32>(2)?, stream.zeros::<f32>(2)?);
     /// let (x, sizes) = (x.view([1, 1, 2, 1])?, [1, 1, 2, 1]);
     /// Attention::new(x, x, x)

@@ -1,8 +1,8 @@
 //! Sharing out the keys, so that few queries can fill a GPU.
 //!
 //! The keys of every head of every sequence are laid end to end, and that line is cut into equal shares, one for each
-//! block. A share may thus hold the end of one head, some whole ones and the start of another. The host does not know the
-//! lengths, so every warp reads them all and works out the same cut.
+//! block. A share may thus hold the end of one head, some whole ones and the start of another. The host does not know
+//! the lengths, so every warp reads them all and works out the same cut.
 
 use super::keys;
 use crate::abi::attention::Problem;
@@ -94,8 +94,8 @@ pub struct Share {
     pub left: u32,
 }
 
-/// Where a piece of a head leaves its partial results. Only a share's first and last heads can be in pieces, and only the
-/// first can have begun in an earlier share.
+/// Where a piece of a head leaves its partial results. Only a share's first and last heads can be in pieces, and only
+/// the first can have begun in an earlier share.
 #[inline(always)]
 pub fn slot(share: u32, begun_earlier: bool) -> u32 {
     2 * share + u32::from(!begun_earlier)

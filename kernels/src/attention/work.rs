@@ -154,9 +154,9 @@ impl Work {
         unsafe { load_if((p.pages.address != 0) & (key < self.keys.end), entry, 4)[0] }
     }
 
-    /// The address of a key's row in `matrix`, which is K or V, given its [`page`](Self::page). It is 0 for a key past this
-    /// work's last, or on a page out of range, which is reported. Such a row must become zeros: even with no weight, a NaN
-    /// would spoil a sum.
+    /// The address of a key's row in `matrix`, which is K or V, given its [`page`](Self::page). It is 0 for a key past
+    /// this work's last, or on a page out of range, which is reported. Such a row must become zeros: even with no
+    /// weight, a NaN would spoil a sum.
     ///
     /// # Safety
     /// `p` describes live memory.

@@ -2,9 +2,9 @@
 //!
 //! With ε the spacing of f32 at 1, as tensor cores truncate, u the unit roundoff of the type, and n keys:
 //!
-//! - A score is a sum of d products, and its exponential is formed from a maximum that moves at most once in 16 keys. So
-//!   its weight p is off by the factor 1 ± η, with ln(1 + η) = ε·((d + 4)·|scale|·Σ|q·k| + 4·|s| + 4·|max| + n/4 + 16).
-//!   The weights are normalised after that, so the output o moves by at most Σp·η·|v − o| / (1 − Σp·η).
+//! - A score is a sum of d products, and its exponential is formed from a maximum that moves at most once in 16 keys.
+//!   So its weight p is off by the factor 1 ± η, with ln(1 + η) = ε·((d + 4)·|scale|·Σ|q·k| + 4·|s| + 4·|max| + n/4 +
+//!   16). The weights are normalised after that, so the output o moves by at most Σp·η·|v − o| / (1 − Σp·η).
 //! - Weights are rounded to the type, and their products and their sum are added in f32: (u + 2·(n + 8)·ε)·Σp·|v|. A
 //!   weight that underflows adds the least spacing of the type for each |v|.
 //! - The result is rounded once.

@@ -24,7 +24,8 @@ pub(super) struct Setup {
     shares: Option<u32>,
 }
 
-/// Offers each kernel that can do the problem: with a block for each head, and with the keys cut to fill the GPU evenly.
+/// Offers each kernel that can do the problem: with a block for each head, and with the keys cut to fill the GPU
+/// evenly.
 pub(super) fn offer(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
     let size = problem.head_size.max(problem.value_size).next_power_of_two().max(64);
     let suits =

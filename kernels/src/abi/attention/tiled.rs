@@ -15,8 +15,8 @@ pub struct Params {
     pub tiles: Divisor,
     /// Into how many equal shares all the keys are cut. They come to fewer than 2³⁰ grains.
     pub shares: Divisor,
-    /// Where pieces of heads leave their results: [`partial_bytes`] for each row, twice for each share. If it is 0, nothing
-    /// is cut, and each share is one head of keys of one sequence.
+    /// Where pieces of heads leave their results: [`partial_bytes`] for each row, twice for each share. If it is 0,
+    /// nothing is cut, and each share is one head of keys of one sequence.
     pub partials: u64,
     /// For K and V. Keys that only one tile reads should not push everything else out of L2.
     pub policy: Policy,

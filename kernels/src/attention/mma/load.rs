@@ -30,8 +30,8 @@ pub struct Ring<S> {
     first: u32,
     /// The stage that was read last, and so is filled next.
     spent: u32,
-    /// What the page table says of the row that this lane locates in the step being fetched. It is loaded early, or each
-    /// step would wait for it.
+    /// What the page table says of the row that this lane locates in the step being fetched. It is loaded early, or
+    /// each step would wait for it.
     page: u32,
     shape: PhantomData<S>,
 }
@@ -120,12 +120,8 @@ impl<S: Shape> Ring<S> {
             if source.aligned & (p.pages.address == 0) & (key + S::TILE.keys <= work.keys.end) {
                 Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence], key, 0));
             } else if key < work.keys.end {
-                Self::copy_any(
-                    source,
-                    stage,
-                    S::TILE.keys,
-                    work.locate(p, source.matrix, Self::located_key(key), self.page),
-                );
+                let located = work.locate(p, source.matrix, Self::located_key(key), self.page);
+                Self::copy_any(source, stage, S::TILE.keys, located);
                 if values {
                     self.page = work.page(p, Self::located_key(key + S::TILE.keys));
                 }
@@ -161,8 +157,8 @@ impl<S: Shape> Ring<S> {
         key + Self::located_row().min(S::TILE.keys - 1)
     }
 
-    /// Copies `rows` rows, wherever they are. Each lane has the address of its [`located_row`](Self::located_row), or 0 for
-    /// a row of zeros.
+    /// Copies `rows` rows, wherever they are. Each lane has the address of its [`located_row`](Self::located_row), or 0
+    /// for a row of zeros.
     #[inline(always)]
     unsafe fn copy_any(source: Source, stage: u32, rows: u32, located: u64) {
         let (own @ (row, chunk), together) = (Self::own(), 32 / Self::CHUNKS);
@@ -173,12 +169,8 @@ impl<S: Shape> Ring<S> {
             if source.aligned {
                 for pass in 0..passes {
                     let (to, from) = (Self::target(stage, own, pass), address(pass));
-                    async_copy::start_if(
-                        (from != 0) & (8 * chunk < source.columns),
-                        to,
-                        from + u64::from(16 * chunk),
-                        source.policy,
-                    );
+                    let exists = (from != 0) & (8 * chunk < source.columns);
+                    async_copy::start_if(exists, to, from + u64::from(16 * chunk), source.policy);
                 }
                 return;
             }

@@ -27,7 +27,8 @@ struct Strip<const SUMS: usize> {
     values: [f32; SUMS],
 }
 
-/// Computes one block's share. A warp has `STRIPS` strips; of each, a lane has `SCORES` scores in a step, and `SUMS` results.
+/// Computes one block's share. A warp has `STRIPS` strips; of each, a lane has `SCORES` scores in a step, and `SUMS`
+/// results.
 ///
 /// # Safety
 /// The launch is as the variant's row says. `params` describes live memory, with head sizes that the tile holds.
@@ -51,7 +52,8 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
     work: &Work,
 ) {
     let (p, tile) = (&params.problem, S::TILE);
-    // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one after.
+    // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one
+    // after.
     unsafe {
         let queries = dynamic_shared();
         // Every row of the tile sees these keys, so steps within them need no mask.
@@ -118,8 +120,8 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
     }
 }
 
-/// This thread's number, by way of a shuffle. ptxas would otherwise work out all that follows from it before the main loop,
-/// which has no registers to keep that.
+/// This thread's number, by way of a shuffle. ptxas would otherwise work out all that follows from it before the main
+/// loop, which has no registers to keep that.
 #[inline(always)]
 fn thread_here() -> u32 {
     warp::from_partner(thread::thread_idx_x(), 0)
