@@ -1,11 +1,11 @@
 //! A GPU, real or emulated.
 
-use crate::driver::{Context, Owned, Scope, check, lock, release_deferred, sys};
+use crate::driver::{Context, Owned, Queue, Scope, check, lock, release_deferred, sys};
 use crate::kernels::Kernels;
 use crate::limits::{Limits, compute_capability};
 use crate::memory::Pool;
 use crate::order::{OPEN_ENDED, Timeline};
-use crate::{Error, MemoryUsage, Result};
+use crate::{Error, MemoryUsage, Result, Stream};
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -31,6 +31,8 @@ struct Device {
     launches_early: bool,
     kernels: Kernels,
     pool: Pool,
+    /// For calls that are too short to pay for a stream of their own.
+    common_queue: Queue,
     timelines: Mutex<Vec<Weak<Timeline>>>,
 }
 
@@ -78,6 +80,7 @@ impl Gpu {
             limits,
             kernels: Kernels::default(),
             pool: Pool::new(context.device, context.is_emulated())?,
+            common_queue: Queue::new(0)?,
             timelines: Mutex::default(),
         };
         Ok(Self(Arc::new(Owned::new(&context, device))))
@@ -144,6 +147,11 @@ impl Gpu {
 
     pub(crate) fn pool(&self) -> &Pool {
         &self.0.pool
+    }
+
+    pub(crate) fn common_stream(&self) -> Result<Stream> {
+        // SAFETY: the queue is of this context, and the result keeps the GPU, which owns it, alive.
+        unsafe { Stream::from_raw(self, self.0.common_queue.handle().pointer()) }
     }
 
     pub(crate) fn add_timeline(&self, timeline: &Arc<Timeline>) {

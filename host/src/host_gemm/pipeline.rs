@@ -54,7 +54,8 @@ impl<T: Float, O: Float> Job<'_, T, O> {
 
     fn run_stages(&self, has_written: &AtomicBool) -> Result<()> {
         // A single step has nothing to overlap with, and would take less time than starting streams and threads.
-        let (work, overlaps) = (self.gpu.stream()?, self.tiling.steps().nth(1).is_some());
+        let overlaps = self.tiling.steps().nth(1).is_some();
+        let work = if overlaps { self.gpu.stream() } else { self.gpu.common_stream() }?;
         let others = if overlaps { Some([self.gpu.stream()?, self.gpu.stream()?]) } else { None };
         let [up, down] = others.as_ref().map_or([&work; 2], <[_; 2]>::each_ref);
         work.set_scratch_limit(self.tiling.scratch_bytes);
