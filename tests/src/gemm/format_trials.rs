@@ -78,6 +78,12 @@ impl Row {
         ]
     }
 
+    /// A scale for each column and block of k, for which a wide tile has no registers.
+    pub(super) fn scaled_columns(&self) -> Recipe {
+        let shape = [19, self.tile[1] + 8, 3 * self.tile[2] + 16];
+        Recipe { scales: [Scaling::STRIPS; 2], ..self.recipe(2, shape, Placement::aligned) }
+    }
+
     /// Groups that are empty, of one row, of a whole tile and of more, with rows left over. Then sizes that overrun.
     pub(super) fn grouped(&self) -> [Recipe; 3] {
         let ([rows, cols, depth], tile) = (self.tile, self.tile[0] as i32);

@@ -26,6 +26,14 @@ impl Row {
         self.laid_out(if self.mode.is_8_bit() { 2 } else { layouts }, shape, place)
     }
 
+    /// Whether any other than k contiguous in both operands reaches it only as a copy that has that.
+    fn reads_one_layout(&self) -> bool {
+        match self.kind {
+            Kind::Persistent { .. } => self.mode.is_8_bit() || self.mode == SPLIT,
+            kind => kind == Kind::TensorCores && self.mode == SPLIT,
+        }
+    }
+
     /// Makes a problem one that the kernel is meant for.
     pub fn suit(&self, mut recipe: Recipe) -> Recipe {
         if self.mode == SPLIT && self.kind != Kind::CudaCores && recipe.shape[2] < 128 {
@@ -169,7 +177,8 @@ impl Row {
     /// one with a bias alone, and a whole one.
     fn ways_out(&self) -> impl Iterator<Item = Recipe> {
         let outputs = [(8, false), (4, false), (2, false), (1, false), (8, true)];
-        let outputs = outputs.into_iter().flat_map(|output| [(false, output), (true, output)]);
+        let outputs = outputs.into_iter().filter(|&(_, wide)| !wide || self.mode.dtype.bytes() < 4);
+        let outputs = outputs.flat_map(|output| [(false, output), (true, output)]);
         outputs.flat_map(|(column_major, (elements, wide))| {
             let out = Placement::aligned_to(elements, column_major);
             let recipe = |side: fn(usize, usize) -> usize| {
@@ -197,7 +206,8 @@ impl Row {
 
     /// The other problems that the kernel must take.
     pub fn further_trials(&self) -> Vec<Recipe> {
-        let mut trials: Vec<_> = (0..4).map(|layouts| self.steady(layouts)).collect();
+        let layouts = if self.reads_one_layout() { 2..3 } else { 0..4 };
+        let mut trials: Vec<_> = layouts.map(|layouts| self.steady(layouts)).collect();
         trials.extend([self.aligned(), self.batched()].into_iter().chain(self.layers()).chain(self.ways_out()));
         trials.extend(self.format_trials());
         if let Kind::Persistent { takes_turns } = self.kind {
@@ -213,5 +223,6 @@ impl Row {
         [self.unaligned(), self.scattered(false), self.scattered(true), smallest, unread]
             .into_iter()
             .chain(self.ways_in())
+            .chain(self.block_scales.then(|| self.scaled_columns()))
     }
 }

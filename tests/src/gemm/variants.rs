@@ -109,15 +109,16 @@ fn keeps_a_whole_gpu_busy(gpu: &Gpu, row: &Row) -> Outcome {
 }
 
 /// The emulator is only worth trusting if it gives the GPU's bits. Smooth activations use approximate instructions,
-/// so this has ReLU.
+/// so this has ReLU. Only Hopper's tensor cores are known to round as the emulator's do, so others get integers.
 fn agrees_with_the_emulator(gpu: &Gpu, row: &Row) -> Outcome {
-    let emulator = internal::emulated(internal::limits(gpu).arch, gpu.multiprocessors())?;
+    let (major, minor) = gpu.compute_capability();
+    let emulator = internal::emulated(10 * major + minor, gpu.multiprocessors())?;
+    let integers = major != 9 && row.kind == Kind::TensorCores;
     let Recipe { alpha, beta, bias, residual, out, .. } = row.unaligned();
     let activation = Activation::Relu;
     let scales = [Scaling::STRIPS, Scaling::SQUARES];
-    let problem = row
-        .suit(Recipe { alpha, beta, bias, activation, residual, out, scales, integers: false, ..row.deep() })
-        .problem();
+    let problem =
+        row.suit(Recipe { alpha, beta, bias, activation, residual, out, scales, integers, ..row.deep() }).problem();
     let (mut real, mut emulated) = (load(gpu, &problem)?, load(&emulator, &problem)?);
     let twins = emulated.candidates()?;
     let pair = own(row, real.candidates()?).into_iter().find_map(|candidate| {

@@ -1,37 +1,37 @@
-//! `mma.sync` on random bits, so that every way to cut, overflow and underflow a sum comes up.
+//! Hopper's `mma.sync` on random bits, so that every way to cut, overflow and underflow a sum comes up.
 
 use crate::harness::{Case, Outcome};
 use anyhow::ensure;
 use ferrogemm::Gpu;
-use ferrogemm::internal::{self, abi::Arch};
+use ferrogemm::internal::abi::Arch;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-/// Each operand's type, k, the type of the sums, and the target.
-const FORMS: [(&str, u32, &str, Arch); 6] = [
-    ("f16", 16, "f32", Arch::Sm80),
-    ("bf16", 16, "f32", Arch::Sm80),
-    ("tf32", 8, "f32", Arch::Sm80),
-    ("s8", 32, "s32", Arch::Sm80),
-    ("e4m3", 32, "f32", Arch::Sm89),
-    ("e5m2", 32, "f32", Arch::Sm89),
+/// Each operand's type, k, and the type of the sums.
+const FORMS: [(&str, u32, &str); 6] = [
+    ("f16", 16, "f32"),
+    ("bf16", 16, "f32"),
+    ("tf32", 8, "f32"),
+    ("s8", 32, "s32"),
+    ("e4m3", 32, "f32"),
+    ("e5m2", 32, "f32"),
 ];
 const WARPS: usize = 1024;
 /// Four registers of A, two of B, two unused and four of sums.
 const WORDS: usize = 12;
 
 pub fn cases() -> Vec<Case> {
-    let case = |(element, k, sum, arch)| {
+    let case = |(element, k, sum)| {
         let instruction = format!("mma.sync.aligned.m16n8k{k}.row.col.{sum}.{element}.{element}.{sum}");
-        let text = module(&instruction, if arch == Arch::Sm89 { 89 } else { 80 });
-        Case::new(format!("mma::{element}"), move |gpu| agree(gpu, &text)).gpu_only().heavy().needs(arch)
+        let text = module(&instruction);
+        Case::new(format!("mma::{element}"), move |gpu| agree(gpu, &text)).gpu_only().heavy().needs(Arch::Sm90a)
     };
     FORMS.map(case).into()
 }
 
-fn module(instruction: &str, arch: u32) -> String {
+fn module(instruction: &str) -> String {
     format!(
-        ".version 8.4\n.target sm_{arch}\n.address_size 64
+        ".version 8.4\n.target sm_89\n.address_size 64
         .visible .entry all(.param .u64 from, .param .u64 to) {{
         .reg .b32 %r<12>; .reg .b64 %from, %to;
         mov.u32 %r0, %ctaid.x; mov.u32 %r1, %tid.x; mad.lo.u32 %r0, %r0, 32, %r1;
@@ -76,7 +76,7 @@ fn results(gpu: &Gpu, text: &str, operands: &[u32]) -> anyhow::Result<Vec<u32>> 
 }
 
 fn agree(gpu: &Gpu, text: &str) -> Outcome {
-    let (operands, emulator) = (operands(), internal::emulated(internal::limits(gpu).arch, 4)?);
+    let (operands, emulator) = (operands(), Gpu::emulated()?);
     let (real, emulated) = (results(gpu, text, &operands)?, results(&emulator, text, &operands)?);
     let differing: Vec<_> = (0..real.len()).filter(|&at| real[at] != emulated[at]).collect();
     let describe = |&at: &usize| {
