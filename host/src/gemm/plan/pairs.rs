@@ -13,10 +13,9 @@ use std::ops::RangeInclusive;
 const DEPTHS: RangeInclusive<u32> = 128..=1 << 24;
 /// What a block of the pre-pass takes for each k, where k is contiguous and where it is not. It has its lines to itself.
 const SECONDS_PER_K: [f64; 2] = [1.2e-9, 3.5e-9];
-/// With so few results for each SM, CUDA cores cut k into many short sums. Up to this k, those are more exact than the
-/// tensor cores' truncated ones on data of one sign.
-const FEW_RESULTS: u64 = 2048;
-const SHORT_K: u32 = 16383;
+/// With at most so many results for each SM, CUDA cores cut k into many short sums. Below such a k, those are more exact
+/// than the tensor cores' truncated ones on data of one sign.
+const FEW_RESULTS: [(u64, u32); 2] = [(2048, 16384), (4096, 2048)];
 
 /// Whether the problem may be done in pairs. An operand that repeats its lines is never expanded.
 pub(super) fn allowed(problem: &Problem, limits: &Limits) -> bool {
@@ -42,7 +41,7 @@ pub(super) fn most_pieces(problem: &Problem) -> u32 {
 /// it has no finite price.
 pub(super) fn seconds(problem: &Problem, limits: &Limits, panels: f64) -> f64 {
     let results = u64::from(problem.m) * u64::from(problem.n) * problem.outputs();
-    if results <= FEW_RESULTS * u64::from(limits.multiprocessors) && problem.k <= SHORT_K {
+    if FEW_RESULTS.iter().any(|&(few, k)| results <= few * u64::from(limits.multiprocessors) && problem.k < k) {
         return f64::INFINITY;
     }
     let is_turned = problem.a.col_stride != 4 || problem.b.row_stride != 4;
