@@ -153,7 +153,7 @@ pub(crate) fn explain(problem: &Problem, limits: &Limits, scratch_limit: usize) 
     );
     let mut shown = vec![best.choice.kernel.name];
     for plan in &plans {
-        if shown.len() < 4 && !shown.contains(&plan.choice.kernel.name) {
+        if shown.len() < 4 && plan.seconds.is_finite() && !shown.contains(&plan.choice.kernel.name) {
             shown.push(plan.choice.kernel.name);
             let _ = write!(text, "\nNot {plan}: {:.1} µs.", plan.seconds * 1e6);
         }
