@@ -7,7 +7,14 @@ use std::{env, ffi::OsString};
 use tempfile::TempDir;
 
 /// Of the 17496 calls for each layout, those that have an effect: m and n are not 0, nor is beta 1 with nothing to add.
-const EFFECTIVE_CALLS: usize = 5 * 5 * 9 * (6 * 3 * 3 - (6 + 2));
+fn effective_calls(input: &str) -> usize {
+    let line = input.lines().find(|line| line.contains("VALUES OF N") && !line.contains("NUMBER")).unwrap();
+    let sizes: Vec<usize> = line.split_whitespace().map_while(|word| word.parse().ok()).collect();
+    let filled = sizes.iter().filter(|&&size| size > 0).count();
+    // There are 9 pairs of transposes, and 9 of alpha and beta, each of which is 0, 1 or something else.
+    let scalars = |&k: &usize| if k == 0 { 9 - 3 } else { 9 - 1 };
+    filled * filled * 9 * sizes.iter().map(scalars).sum::<usize>()
+}
 
 /// `name` is the tester's own for the routine, and `passes` how many layouts it tries.
 fn check(program: &str, input: &str, symbol: &str, name: &str, passes: &[&str]) {
@@ -42,7 +49,7 @@ fn check(program: &str, input: &str, symbol: &str, name: &str, passes: &[&str]) 
     assert!(!report.contains("*****"), "{report}");
 
     // Had the preload failed, the reference BLAS would have passed in our place.
-    let calls = EFFECTIVE_CALLS * passes.len();
+    let calls = effective_calls(&stock) * passes.len();
     assert_eq!(run.places(), [calls, 0, 0]);
     assert_eq!(run.stderr.matches(&format!("ferrogemm-blas: {symbol} ")).count(), calls);
 }
