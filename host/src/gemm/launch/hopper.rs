@@ -73,7 +73,7 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         outlet,
         producers,
         stagger: match setup.shape.alternates() {
-            true => std::env::var("FERROGEMM_BEAT").map_or(3, |mask| mask.parse().unwrap_or(3)),
+            true => std::env::var("FERROGEMM_BEAT").map_or(258, |mask| mask.parse().unwrap_or(258)),
             false => setup.stagger,
         },
         route,

@@ -111,10 +111,9 @@ pub static VARIANTS: &[Variant] = variants! {
         Single "", 64 x [16], promoting(EITHER, 16, 1, false, 1);
         Single "", 64 x [64], promoting(EITHER, 64, 1, false, 1);
         Single "", 64 x [128], promoting(EITHER, 128, 1, false, 1);
-        Together "", 128 x [128], promoting(EITHER, 128, 1, false, 1);
+        Together "", 128 x [128], promoting(PLAIN, 128, 2, false, 4);
+        Together "_grouped", 128 x [128], promoting(GROUPED, 128, 1, false, 1);
         Together "", 128 x [256], promoting(PLAIN, 128, 1, false, 1);
-        Together "_a", 128 x [128], promoting(PLAIN, 128, 2, false, 4);
-        Together "_b", 128 x [192], promoting(PLAIN, 96, 2, false, 2);
         Together "_grouped", 128 x [256], promoting(GROUPED, 128, 1, false, 1);
     }
     Int8 "int8" {

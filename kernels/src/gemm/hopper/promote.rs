@@ -66,12 +66,6 @@ pub unsafe fn run<T: Tile, O: Operands, const BY_COLUMN: bool, const BLOCKS: usi
             warpgroup::pass_turn(barrier);
         }
     }
-    // Outside the loop ptxas keeps some totals in the scratch registers, and would move them there on every k-block. A
-    // product with a 1 that it cannot see has it do so here alone.
-    if T::SHAPE.is_8_bit() && T::SHAPE.sums() > 64 {
-        let one = f32::from_bits(p.producers.min(1) * 1f32.to_bits());
-        work.sums.as_flattened_mut().iter_mut().for_each(|total| *total *= one);
-    }
 }
 
 /// A thread's view of a k-block as chunks of columns: the totals may leave no room for a scratch accumulator of their own
@@ -100,19 +94,30 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
         scratch: &mut T::Scratch,
     ) {
         let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
-        let meets = [0, 1].map(|block| work.has_company && work.first_block == block);
+        let points = if last == 0 { 1 << 8 | 2 } else { self.p.stagger };
+        let points = if work.has_company { points >> (8 * work.first_block) } else { 0 };
         // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
         // consumers come to each beat.
         unsafe {
+            let beat = |chunk: usize, point: usize| {
+                if T::SHAPE.alternates() {
+                    warpgroup::meet_if(points >> (3 * chunk + point) & 1 != 0, BEAT);
+                }
+            };
             work.ring.wait_until_full();
-            self.begin(work.ring, scratch, meets);
+            beat(0, 0);
+            self.start(work.ring, None, 0, scratch);
+            beat(0, 1);
             loop {
                 float::keep_rolled();
                 let (stage, scales) = (*work.ring, self.scales(work.ring));
                 for chunk in 0..last {
                     warpgroup::wait::<0>();
+                    beat(chunk, 2);
                     self.promote(&stage, &scales, chunk, scratch, totals);
+                    beat(chunk + 1, 0);
                     self.start(&stage, None, chunk + 1, scratch);
+                    beat(chunk + 1, 1);
                 }
                 work.ring.advance(1);
                 work.stretch.start += 1;
@@ -123,22 +128,9 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 work.ring.wait_until_full();
                 warpgroup::wait::<0>();
                 self.promote(&stage, &scales, last, scratch, totals);
-                self.begin(work.ring, scratch, meets.map(|meets| meets && work.stretch.start & self.p.stagger == 0));
-            }
-        }
-    }
-
-    /// Queues a stage's first chunk. The first consumer `meets` the other after that, and the second before.
-    #[inline(always)]
-    unsafe fn begin(&self, stage: &Ring, scratch: &mut T::Scratch, meets: [bool; 2]) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if T::SHAPE.alternates() {
-                warpgroup::meet_if(meets[1], BEAT);
-            }
-            self.start(stage, None, 0, scratch);
-            if T::SHAPE.alternates() {
-                warpgroup::meet_if(meets[0], BEAT);
+                beat(0, 0);
+                self.start(work.ring, None, 0, scratch);
+                beat(0, 1);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Scales that vary along k. They travel through the ring with their stage.
 //!
-//! A stage has one for each row of a, and then those of b: one for each column, or if they come in blocks, a few.
+//! A stage has one for each row of a, and then those of b: one for each column, or if they come in blocks, two.
 //! Rows r and r + 8, which one thread holds, lie together. They are gathered one by one, so any strides will do.
 
 use super::{Ring, Tile};
@@ -20,24 +20,20 @@ fn of_stage(p: &Params, ring: &Ring) -> u32 {
     memory::dynamic_shared() + p.shared.scales + ring.stage() * p.shared.stage_scale_bytes
 }
 
-/// The columns for which a stage has one of the scales that come in blocks. A tile starts at a multiple of its width.
-const fn spacing<T: Tile>() -> u32 {
-    if T::SHAPE.width.is_multiple_of(SCALE_BLOCK) { SCALE_BLOCK } else { 64 }
-}
-
 /// Starts to copy the scales of `k_block` for the tile whose corner is `lines`, and has `full` wait for them.
 ///
 /// # Safety
 /// As for the kernel. The whole warp calls it, holding the stage.
 #[inline(always)]
 pub unsafe fn fetch<T: Tile>(p: &Params, ring: &Ring, batch: [u32; 2], lines: [u32; 2], k_block: u32) {
+    assert!(!T::SHAPE.takes_block_scales() || T::SHAPE.width.is_power_of_two(), "tiles must not straddle blocks");
     let lane = warp::lane_here();
     for which in 0..2 {
         let scale = &p.gemm.scales[which];
         let (count, spacing) = match which {
             0 => (T::SHAPE.rows, 1),
             _ if T::SHAPE.can_scale_columns() && p.scales_by_column != 0 => (T::SHAPE.width, 1),
-            _ => (4, spacing::<T>()),
+            _ => (2, SCALE_BLOCK),
         };
         let (first, to) = (scale.matrix.at(batch, 0, k_block), of_stage(p, ring) + which as u32 * 4 * T::SHAPE.rows);
         let mut index = lane;
@@ -59,13 +55,13 @@ pub unsafe fn fetch<T: Tile>(p: &Params, ring: &Ring, batch: [u32; 2], lines: [u
 #[derive(Clone, Copy)]
 pub struct StageScales {
     rows: [f32; 2],
-    blocks: [f32; 4],
+    blocks: [f32; 2],
     /// The address of the scale of this thread's first column.
     columns: u32,
 }
 
 impl StageScales {
-    pub const ONES: Self = Self { rows: [1.0; 2], blocks: [1.0; 4], columns: 0 };
+    pub const ONES: Self = Self { rows: [1.0; 2], blocks: [1.0; 2], columns: 0 };
 
     /// For the warp whose rows start at `row` of the tile. A scale that is absent is 1.
     ///
@@ -81,8 +77,8 @@ impl StageScales {
         // SAFETY: the caller's promise, for a scale that is present.
         let load = |which: usize, at| unsafe { memory::load_shared_pair_or_ones(p.gemm.scales[which].is_given(), at) };
         scales.rows = load(0, of_a + 4 * row + lane / 4 * 8);
-        for pair in 0..if BY_COLUMN { 0 } else { T::SHAPE.width.div_ceil(2 * spacing::<T>()) as usize } {
-            [scales.blocks[2 * pair], scales.blocks[2 * pair + 1]] = load(1, of_b + 8 * pair as u32);
+        if !BY_COLUMN {
+            scales.blocks = load(1, of_b);
         }
         scales
     }
@@ -96,7 +92,7 @@ impl StageScales {
         let [left, right] = match BY_COLUMN {
             // SAFETY: the caller's promise.
             true => unsafe { memory::load_shared_pair_or_ones(true, self.columns + 4 * col) },
-            false => [self.blocks[(col / spacing::<T>()) as usize]; 2],
+            false => [self.blocks[(col / SCALE_BLOCK) as usize]; 2],
         };
         let [upper, lower] = self.rows;
         [upper * left, upper * right, lower * left, lower * right]

@@ -205,7 +205,7 @@ impl Model<'_> {
         let shape = self.setup.shape;
         let tensor = f64::from(shape.rows * shape.width) / 32.0 * effort(shape) * self.working_share();
         // A consumer that promotes leaves the tensor cores to the other, if there is one.
-        let alone = tensor / f64::from(shape.consumers()) + 180.0 + 2.0 * f64::from(shape.sums());
+        let alone = tensor / f64::from(shape.consumers()) + 110.0 + 2.0 * f64::from(shape.sums());
         if shape.promotion.is_some() { blend([tensor + 34.6, alone]) } else { tensor + 34.6 }
     }
 
@@ -240,7 +240,7 @@ impl Model<'_> {
             _ => (534.0, 27.1 + 5.36 * bias + 13.3 * matrix, 0.441),
         };
         let each = each
-            + 8.0 * one_if(problem.scales_results())
+            + 18.0 * one_if(problem.scales_results())
             + 27.1 * one_if(setup.outlet.is_some() && problem.out.dtype.bytes() == 4);
         let sums = f64::from(setup.shape.sums() * setup.shape.cols() / setup.shape.width);
         fixed + sums * (each + 30.1 * smooth) * if setup.shape.team == Team::Together { 1.0 } else { alone }

@@ -56,7 +56,7 @@ impl Setup {
         let b_lines =
             if Lines::of_b(problem, problem.b).transposed { shape.width.next_multiple_of(64) } else { shape.width };
         let stage_bytes = (shape.rows + b_lines) * LINE_BYTES;
-        let b_scales = if scales_by_column(problem) { shape.width } else { 4 };
+        let b_scales = if scales_by_column(problem) { shape.width } else { 2 };
         let stage_scale_bytes = if problem.scales_along_k() { 4 * (shape.rows + b_scales) } else { 0 };
         let inbox_bytes =
             if joins { shape.tile_warps().div_ceil(cluster) * (cluster - 1) * 128 * shape.sums() } else { 0 };
