@@ -48,7 +48,7 @@ impl Schedule {
     }
 }
 
-/// An array of [head size, tokens, heads, sequences] as the TMA sees it.
+/// What the TMA moves. Its axes are the head size, the tokens, the heads and the sequences.
 #[derive(Clone, Copy, Debug)]
 #[repr(usize)]
 pub enum Array {

@@ -2,7 +2,7 @@
 //!
 //! A block stays on its SM and works through tiles of queries. The [`producer`] has the TMA fill a ring with keys and
 //! values, alternately. Each [`consumer`] is a warpgroup with 64 of the tile's queries. They take turns on the tensor
-//! cores, so that while one multiplies, the other turns its scores into [`weights`] or stores its [`output`].
+//! cores, so that while one multiplies, the others turn their scores into [`weights`] or store their [`output`].
 
 mod consumer;
 mod mask;
@@ -122,6 +122,7 @@ where
         }
         thread::sync_threads();
 
+        // The shares of registers add up to what the block starts with.
         if warp >= consumer_warps {
             if shape.consumers == 2 {
                 warpgroup::shrink_to::<40>()

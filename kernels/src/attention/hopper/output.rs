@@ -5,6 +5,7 @@ use super::{Tile, coordinates};
 use crate::abi::attention::hopper::{Array, Params, SLAB_WIDTH, WARP_ROWS};
 use crate::attention::fragments;
 use crate::attention::softmax::Softmax;
+use crate::attention::work::Query;
 use crate::gemm::hopper::swizzled;
 use crate::ptx::bits::select;
 use crate::ptx::memory::{self, Words, store_if};
@@ -36,9 +37,9 @@ pub unsafe fn store<T: Tile>(p: &Params, work: &Work, warp: u32, softmax: &mut [
         }
         if problem.lse.address != 0 {
             for half in 0..2 {
-                let row = first_row + lane / 4 + 8 * half as u32;
-                let value = [softmax[half].log_sum_exp(&problem.scale).to_bits(), 0, 0, 0];
-                store_if((row < problem.queries) & (lane % 4 == 0), problem.lse.at(work.batch, row, 0), 4, value);
+                let ([head, sequence], token) = (work.batch, first_row + lane / 4 + 8 * half as u32);
+                let leads = (token < problem.queries) & lane.is_multiple_of(4);
+                Query { sequence, head, token }.store_lse(problem, &softmax[half], leads);
             }
         }
     }

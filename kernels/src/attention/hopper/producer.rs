@@ -68,7 +68,7 @@ unsafe fn next_item(schedule: &Schedule, round: u32) -> u32 {
 /// Loads one step's keys or values into the next stage.
 #[inline(always)]
 unsafe fn fill<T: Tile>(p: &Params, ring: &mut Ring<Stages>, array: Array, first_key: i32, batch: [u32; 2]) {
-    // SAFETY: stages are released in order.
+    // SAFETY: this warp waited for the same stage a lap ago.
     unsafe {
         ring.wait_until_empty();
         if warp::elect() {

@@ -3,7 +3,7 @@
 //! Any number near a row's greatest score serves as the base of its weights, and after the first step the greatest so far
 //! usually is one. So a step first weighs its scores against the old base, and learns from the sum of the weights, which
 //! it needs anyway, whether one of them grew too large. That leaves 3.5 instructions for each score, of 5.5. If one did,
-//! the scores are widely spread: the warp does that step again with the true maximum, and the next few too.
+//! the scores are widely spread: the warp does that step again with the true maximum, and many more after it.
 
 use super::Tile;
 use crate::abi::attention::Scale;
@@ -16,8 +16,8 @@ use core::ops::Range;
 
 /// The most that a lane's weights of one row and step may add up to. f16 holds each with room to spare.
 const LARGEST_SUM: f32 = 1024.0;
-/// After an old base has failed, this many steps do not try one.
-const WARY_STEPS: u32 = 8;
+/// After an old base has failed, this many steps do not try one. A warp that fails holds up all the others.
+const WARY_STEPS: u32 = 64;
 
 /// A step's weights as left operands, one for each 16 keys.
 pub type Weights = [Words; 8];
