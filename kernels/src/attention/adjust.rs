@@ -85,10 +85,16 @@ impl Patch {
                 }
                 return;
             }
-            for i in 0..scores.len() {
-                let present = first.wrapping_add(column_of(i)) < self.end;
-                scores[i] = change(scores[i], load_if(present, rows[row_of(i)], bytes), 0);
-                rows[row_of(i)] = step(rows[row_of(i)], if i % 2 == 0 { 1 } else { 7 }, stride);
+            // The branch parts the halves: with all these loads in flight at once, registers would run out.
+            for half in 0..2 {
+                let half = half * scores.len() / 2..(half + 1) * scores.len() / 2;
+                if self.first_key + (column_of(half.start) as i32) < self.end as i32 {
+                    for i in half {
+                        let present = first.wrapping_add(column_of(i)) < self.end;
+                        scores[i] = change(scores[i], load_if(present, rows[row_of(i)], bytes), 0);
+                        rows[row_of(i)] = step(rows[row_of(i)], if i % 2 == 0 { 1 } else { 7 }, stride);
+                    }
+                }
             }
         }
     }

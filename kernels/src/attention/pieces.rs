@@ -6,15 +6,9 @@
 
 use super::keys;
 use crate::abi::attention::Problem;
-use crate::abi::attention::tiled::{GRAIN, Params};
+use crate::abi::attention::tiled::{Params, grains};
 use crate::ptx::float::keep_rolled;
 use crate::ptx::warp;
-
-/// How many grains of the line each head of a sequence takes. One with no keys still has its zeros to write.
-#[inline(always)]
-pub fn grains(p: &Problem, length: u32) -> u32 {
-    p.visible(0, p.queries - 1, length).count().div_ceil(GRAIN).max(1)
-}
 
 /// The line of keys, in grains. Its methods are for whole warps.
 pub struct Line<'a> {

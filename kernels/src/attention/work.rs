@@ -6,7 +6,7 @@
 use super::keys;
 use super::pieces::{self, Line, Share};
 use super::softmax::Softmax;
-use crate::abi::attention::tiled::{GRAIN, Params, partial_bytes};
+use crate::abi::attention::tiled::{GRAIN, Params, grains, partial_bytes};
 use crate::abi::attention::{Problem, Span};
 use crate::abi::gemm::Matrix;
 use crate::abi::{DType, Fault};
@@ -103,7 +103,7 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
         let (sequence, kv_head) = p.kv_heads.divide(share.head);
         // SAFETY: the caller's promise.
         let length = warp::from_lane(unsafe { keys::length(p, sequence) }, 0);
-        let grains = pieces::grains(p, length);
+        let grains = grains(p, length);
         let taken = if is_cut { share.left.min(grains - share.offset) } else { grains };
         let start = p.visible(0, 0, length).start + share.offset * GRAIN;
         let token = |row: u32| p.group.divide(row.min(p.rows() - 1)).0;
@@ -117,11 +117,12 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
 }
 
 impl Work {
-    /// The same, by way of shuffles. The addresses that follow from it are then worked out where they are used, and not
+    /// The same, by way of shuffles. What follows from it is then worked out where it is used, and not
     /// kept in registers. The whole warp calls it.
     #[inline(always)]
     pub fn here(&self) -> Self {
-        Self { sequence: warp::from_lane(self.sequence, 0), kv_head: warp::from_lane(self.kv_head, 0), ..*self }
+        let here = |value| warp::from_lane(value, 0);
+        Self { sequence: here(self.sequence), kv_head: here(self.kv_head), first_row: here(self.first_row), ..*self }
     }
 
     /// Whether other blocks have other keys for the same rows.

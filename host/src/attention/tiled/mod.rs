@@ -8,7 +8,7 @@ use crate::call::{Call, Launch};
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{
-    GRAIN, MERGE, Params, VARIANTS, Variant, partial_bytes, plain_shared_bytes,
+    GRAIN, MERGE, Params, VARIANTS, Variant, grains, partial_bytes, plain_shared_bytes,
 };
 use ferrogemm_kernels::abi::gemm::Matrix;
 use ferrogemm_kernels::abi::{Divisor, Policy};
@@ -30,7 +30,7 @@ pub(super) fn offer(problem: &Problem, limits: &Limits, scratch_limit: usize, of
     let size = problem.head_size.max(problem.value_size).next_power_of_two().max(64);
     let suits =
         |variant: &&Variant| variant.dtype.is_none_or(|dtype| dtype == problem.dtype && variant.tile.width == size);
-    let grains = u64::from(heads(problem)) * u64::from(span(problem).div_ceil(GRAIN));
+    let grains = u64::from(heads(problem)) * u64::from(grains(problem, problem.keys));
     let may_cut =
         span(problem) > GRAIN && grains < 1 << 30 && (!has_lengths(problem) || problem.sequences <= MOST_CUT_LENGTHS);
     for variant in VARIANTS.iter().filter(suits).filter(|variant| limits.runs(variant.kernel.arch)) {

@@ -4,7 +4,7 @@ use super::{Setup, alignments, has_lengths, heads, span};
 use crate::attention::plan::LAUNCH_SECONDS;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::attention::Problem;
-use ferrogemm_kernels::abi::attention::tiled::GRAIN;
+use ferrogemm_kernels::abi::attention::tiled::{GRAIN, grains};
 
 /// The share of memory's nominal bandwidth that a stream of reads reaches.
 const MEMORY_EFFICIENCY: f64 = 0.94;
@@ -49,25 +49,22 @@ impl Setup {
     /// The latency of the longest block, and how busy the mean one keeps its SM.
     fn block(&self, problem: &Problem) -> Cost {
         let (tile, step) = (self.variant.tile, self.step(problem));
-        let (parts, most_keys, mean_keys) = match self.shares {
+        let (most_keys, mean_keys) = match self.shares {
             None => {
                 let token = |row: u32| row.min(problem.rows() - 1) / problem.group.get();
                 let keys =
                     |row| f64::from(problem.visible(token(row), token(row + tile.rows - 1), problem.keys).count());
                 let (first, last) = (keys(0), keys((self.tiles(problem) - 1) * tile.rows));
-                (1.0, first.max(last), fill(problem) * (first + last) / 2.0)
+                (first.max(last), fill(problem) * (first + last) / 2.0)
             }
             Some(shares) => {
                 let heads = f64::from(heads(problem)) / f64::from(shares);
-                let grains = (fill(problem) * heads * f64::from(span(problem).div_ceil(GRAIN))).ceil();
-                (heads + 1.0, grains * f64::from(GRAIN), grains * f64::from(GRAIN))
+                let grains = (fill(problem) * heads * f64::from(grains(problem, problem.keys))).ceil();
+                (grains * f64::from(GRAIN), grains * f64::from(GRAIN))
             }
         };
         let steps = |keys: f64| (keys / f64::from(tile.keys)).ceil();
-        Cost {
-            latency: parts * TILE.latency + steps(most_keys) * step.latency,
-            busy: parts * TILE.busy + steps(mean_keys) * step.busy,
-        }
+        Cost { latency: TILE.latency + steps(most_keys) * step.latency, busy: TILE.busy + steps(mean_keys) * step.busy }
     }
 
     /// One step of keys.
@@ -80,7 +77,7 @@ impl Setup {
         let products = f64::from(tile.rows * tile.keys * (tile.width + 48)) / 580.0;
         let bytes_per_clock = if alignments(problem)[1..3] == [true; 2] { 24.0 } else { 1.2 };
         let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;
-        Cost { latency: 2.0 * products + 1.15 * copies, busy: products + copies }
+        Cost { latency: 2.0 * products + 1.5 * copies, busy: products + copies }
     }
 
     fn merge_seconds(&self, problem: &Problem, limits: &Limits) -> f64 {

@@ -6,6 +6,13 @@ use crate::abi::{DType, Divisor, Kernel, Policy, entry};
 /// Keys are shared out in runs of this many.
 pub const GRAIN: u32 = 128;
 
+/// How many grains each head of a sequence of `length` keys counts for. One is for starting on it, which takes about as
+/// long.
+#[inline(always)]
+pub fn grains(p: &Problem, length: u32) -> u32 {
+    p.visible(0, p.queries - 1, length).count().div_ceil(GRAIN) + 1
+}
+
 /// One launch, with a block for each tile of each share of the keys.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -146,9 +153,9 @@ macro_rules! variants {
 // Rows, keys and width. Decoding has few rows, so there the warps share out the keys, and the ring is deep.
 variants! {
     "mma_64":     (128, 64, 64),  warps [4, 1], stages 4, resident 2;
-    "mma_128":    (128, 32, 128), warps [4, 1], stages 4, resident 2;
+    "mma_128":    (128, 48, 128), warps [4, 1], stages 3, resident 2;
     "mma_256":    (64, 48, 256),  warps [4, 1], stages 2, resident 2;
-    "decode_64":  (16, 128, 64),  warps [1, 4], stages 5, resident 2;
-    "decode_128": (16, 64, 128),  warps [1, 4], stages 5, resident 2;
-    "decode_256": (16, 32, 256),  warps [1, 2], stages 5, resident 2;
+    "decode_64":  (16, 128, 64),  warps [1, 4], stages 4, resident 2;
+    "decode_128": (16, 64, 128),  warps [1, 4], stages 4, resident 2;
+    "decode_256": (16, 32, 256),  warps [1, 2], stages 4, resident 2;
 }

@@ -56,9 +56,6 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
     // after.
     unsafe {
         let queries = dynamic_shared();
-        // Every row of the tile sees these keys, so steps within them need no mask.
-        let (seen_from, seen_to) = (work.visible(p, tile.rows - 1).start, work.visible(p, 0).end);
-
         let mut ring = Ring::<S>::start(params, work, queries);
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
         let mut key = work.keys.start;
@@ -77,6 +74,8 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
                 }
             }
 
+            // Every row of the tile sees these keys, so steps within them need no mask.
+            let (seen_from, seen_to) = (work.visible(p, tile.rows - 1).start, work.visible(p, 0).end);
             if p.adjusts_scores() | (key < seen_from) | (key + tile.keys > seen_to) {
                 mask::<T, S, STRIPS, SCORES>(p, work, key, &mut scores);
             }
