@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::LazyLock;
 use std::{env, fmt, io};
 
-/// A call costs the GPU about a millisecond whatever its size, in which a CPU does a tenth of this or more.
+/// Less than this takes a CPU a few milliseconds, which leaves little to gain after the fixed costs of a transfer.
 const DEFAULT_MIN_FLOPS: f64 = 2e9;
 /// Pageable memory crosses the bus at about 10 GB/s, so below this a CPU of 300 GFLOP/s would finish first.
 const DEFAULT_MIN_FLOPS_PER_BYTE: f64 = 32.0;
