@@ -27,9 +27,6 @@ pub struct Tile {
     pub stages: u32,
     /// Whether it multiplies by the gate as well as by B.
     pub gated: bool,
-    /// Where copies start among the reads of a k-block, and which operand the products share.
-    pub order: u32,
-    pub by_columns: bool,
 }
 
 impl Tile {
@@ -168,7 +165,7 @@ const SHARED_LIMIT: u32 = 99 * 1024;
 macro_rules! variants {
     ($($prefix:literal: $format:ident, $arithmetic:ty, arch $arch:tt, step $step:literal {
         $($name:literal: ($rows:literal, $cols:literal, $depth:literal), warps $warps:tt, stages $stages:literal,
-            gated $gated:literal, resident $resident:literal $(, order $order:literal)?;)*
+            gated $gated:literal, resident $resident:literal;)*
     })*) => {
         /// This family's section of the table.
         pub static VARIANTS: &[Variant] = &[$($({
@@ -183,8 +180,6 @@ macro_rules! variants {
                     warps: $warps,
                     stages: $stages,
                     gated: $gated,
-                    order: [$($order,)? 0][0] % 4,
-                    by_columns: [$($order,)? 0][0] >= 4,
                 };
             }
             let kernel = entry! {
@@ -229,13 +224,7 @@ table! {
         "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 3, gated false, resident 1;
         "32x32x16":         (32, 32, 16),    warps [2, 2, 1], stages 4, gated false, resident 4;
     }
-    "bf16_x": Bf16, Bf16, arch 80, step 16 {
-        "128x256_1": (128, 256, 32),  warps [2, 4, 1], stages 4, gated false, resident 1, order 1;
-        "128x256_2": (128, 256, 32),  warps [2, 4, 1], stages 4, gated false, resident 1, order 2;
-        "128x256_3": (128, 256, 32),  warps [2, 4, 1], stages 4, gated false, resident 1, order 3;
-        "128x256_4": (128, 256, 32),  warps [2, 4, 1], stages 4, gated false, resident 1, order 4;
-    }
-    "f64_sm90": F64, Double<true>, arch 90, step 8 {
+    "f64_sm90": F64, Double<true>, arch 90, step 4 {
         "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 4, gated false, resident 1;
         "64x64x16":         (64, 64, 16),    warps [2, 2, 1], stages 4, gated false, resident 2;
     }
@@ -244,7 +233,7 @@ table! {
         "64x64x32":         (64, 64, 32),    warps [2, 2, 1], stages 3, gated false, resident 3;
     }
     "pairs": Pairs, Pairs, arch 80, step 16 {
-        "128x128x32":       (128, 128, 32),  warps [2, 4, 1], stages 3, gated false, resident 1;
+        "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 4, gated false, resident 1;
     }
     "i8": Int8, Int8, arch 80, step 32 {
         "128x128x64":       (128, 128, 64),  warps [2, 2, 1], stages 3, gated false, resident 2;

@@ -4,7 +4,6 @@ use super::arithmetic::{Arithmetic, Factors};
 use super::layout::{Layout, Reader};
 use super::load::Loader;
 use super::scales::Scales;
-use super::steady::Copier;
 use super::{Work, share};
 use crate::abi::gemm::{Format, Params};
 use crate::abi::mma::Shape;
@@ -20,18 +19,18 @@ use cuda_std::thread;
 /// K-blocks go from last to first, so that the only one that can be short is fetched outside the loop.
 pub struct Pipeline<'p, A, S> {
     /// For A, B and the gate.
-    loaders: [Loader<S>; 3],
+    pub(super) loaders: [Loader<S>; 3],
     readers: [Reader; 3],
-    scales: Scales<'p>,
+    pub(super) scales: Scales<'p>,
     /// The least of the operands' alignments.
     alignment: u32,
     length: u32,
     /// The addresses of the first stage and of the one being multiplied, and the size of each.
-    ring: u32,
-    stage: u32,
-    stage_bytes: u32,
+    pub(super) ring: u32,
+    pub(super) stage: u32,
+    pub(super) stage_bytes: u32,
     /// How many k-blocks follow the one being multiplied.
-    following: u32,
+    pub(super) following: u32,
     arithmetic: PhantomData<A>,
 }
 
@@ -103,27 +102,18 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
             if self.alignment == 0 {
                 return self.lying([true, true]).multiply_scattered(sums);
             }
-            // The last k-blocks of a large tile that is full go in whole laps, which must start at the first stage.
-            let steady = const { S::TILE.is_large() } && self.loaders[0].is_full() && self.loaders[1].is_full();
-            let laps = if steady { (self.following + 1) / S::TILE.stages } else { 0 };
-            if laps > 0 {
-                self.stage += (S::TILE.stages - 1 - self.following % S::TILE.stages) * self.stage_bytes;
-            }
             self.fill();
             self.scales.advance::<S>(self.following > 0);
             async_copy::wait(S::TILE.stages - 1);
             self.align();
             thread::sync_threads();
             let mut factors = self.read(0);
-            self.blocks((laps * S::TILE.stages).max(1), &mut factors, sums);
-            if const { S::TILE.is_large() } && laps > 0 {
-                return match (self.readers[0].layout.along_k, self.readers[1].layout.along_k) {
-                    _ if const { S::TILE.is_only_along_k() } => self.laps::<true, true, SUMS>(factors, sums),
-                    (true, true) => self.laps::<true, true, SUMS>(factors, sums),
-                    (true, false) => self.laps::<true, false, SUMS>(factors, sums),
-                    (false, true) => self.laps::<false, true, SUMS>(factors, sums),
-                    (false, false) => self.laps::<false, false, SUMS>(factors, sums),
-                };
+            if const { S::TILE.is_large() } && self.loaders[0].is_full() && self.loaders[1].is_full() {
+                return self.multiply_steadily(factors, sums);
+            }
+            match self.alignment {
+                16 => self.blocks::<false, SUMS>(&mut factors, sums),
+                _ => self.blocks::<true, SUMS>(&mut factors, sums),
             }
             self.all_but_last_step(&mut factors, sums);
             A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
@@ -133,7 +123,7 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
 
     /// Tells the compiler whether A and B lie along k, which they do or do not already.
     #[inline(always)]
-    fn lying(mut self, along_k: [bool; 2]) -> Self {
+    pub(super) fn lying(mut self, along_k: [bool; 2]) -> Self {
         for i in 0..Self::OPERANDS {
             self.readers[i].layout.along_k = along_k[i.min(1)];
         }
@@ -160,17 +150,16 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
         }
     }
 
-    /// Starts the copies of the first k-blocks, one to each stage from the current one on.
+    /// Starts the copies of the first k-blocks, one to each stage.
     #[inline(always)]
     unsafe fn fill(&mut self) {
         // SAFETY: the stages are unused, and the depths are those of the k-blocks.
         unsafe {
-            self.fetch(self.stage, self.length - self.following * S::TILE.depth, true, true);
+            self.fetch(self.ring, self.length - self.following * S::TILE.depth, true, true);
             async_copy::commit();
-            let mut to = self.stage;
             for stage in 1..hidden(S::TILE.stages) {
                 keep_rolled();
-                to = if const { S::TILE.is_large() } { self.after(to) } else { to + self.stage_bytes };
+                let to = self.ring + stage * self.stage_bytes;
                 match (stage <= self.following, self.alignment < 16) {
                     (true, true) => self.fetch(to, S::TILE.depth, true, true),
                     (true, false) => self.fetch(to, S::TILE.depth, false, false),
@@ -181,41 +170,23 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
         }
     }
 
-    /// The stage that follows the one at `stage`.
-    #[inline(always)]
-    fn after(&self, stage: u32) -> u32 {
-        if stage == self.ring + (S::TILE.stages - 1) * self.stage_bytes { self.ring } else { stage + self.stage_bytes }
-    }
-
-    /// Multiplies k-blocks until `left` remain, which is not 0. `factors` are the first of the current one.
+    /// Multiplies k-blocks up to the last. `factors` are the first of the current one.
     ///
     /// With few warps on an SM, a branch takes as long as several multiplications, so shifted lines have their own loop.
     #[inline(always)]
-    unsafe fn blocks<const SUMS: usize>(&mut self, left: u32, factors: &mut Factors<A>, sums: &mut [A::Sum; SUMS]) {
-        // SAFETY: the caller has filled the ring.
-        unsafe {
-            match self.alignment {
-                16 => self.blocks_of::<false, SUMS>(left, factors, sums),
-                _ => self.blocks_of::<true, SUMS>(left, factors, sums),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn blocks_of<const SHIFTS: bool, const SUMS: usize>(
+    unsafe fn blocks<const SHIFTS: bool, const SUMS: usize>(
         &mut self,
-        left: u32,
         factors: &mut Factors<A>,
         sums: &mut [A::Sum; SUMS],
     ) {
-        while self.following >= left {
+        while self.following > 0 {
             keep_rolled();
             // SAFETY: once the last factors are in registers, one barrier both frees this stage and opens the next,
             // whose copies the wait is for.
             unsafe {
                 self.all_but_last_step(factors, sums);
-                let spent = self.stage;
-                self.stage = self.after(spent);
+                let (spent, last) = (self.stage, self.ring + (S::TILE.stages - 1) * self.stage_bytes);
+                self.stage = if spent == last { self.ring } else { spent + self.stage_bytes };
                 async_copy::wait(S::TILE.stages - 2);
                 if SHIFTS {
                     A::accumulate::<S, SUMS>(factors, &self.scales, sums);
@@ -237,73 +208,13 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
         }
     }
 
-    /// Multiplies all the k-blocks that remain, which are whole laps of the ring, and ends with a barrier.
-    #[inline(always)]
-    unsafe fn laps<const A_ALONG_K: bool, const B_ALONG_K: bool, const SUMS: usize>(
-        mut self,
-        mut factors: Factors<A>,
-        sums: &mut [A::Sum; SUMS],
-    ) {
-        const { assert!(!S::TILE.is_large() || !matches!(S::TILE.format, Format::Fp8), "laps keep no scales") };
-        let (tile, mut left) = (S::TILE, self.following + 1);
-        let k = self.following.saturating_sub(tile.stages) * tile.depth;
-        let order = tile.order;
-        let mut a = Copier::<S, true, A_ALONG_K>::new(&self.loaders[0], self.ring, k, order == 2);
-        let mut b = Copier::<S, false, B_ALONG_K>::new(&self.loaders[1], self.ring, k, order >= 2);
-        let mut gate = Copier::<S, false, B_ALONG_K>::new(&self.loaders[2], self.ring, k, false);
-        self = self.lying([A_ALONG_K, B_ALONG_K]);
-        let mut begun = hidden(0);
-        self.stage = self.ring;
-        loop {
-            keep_rolled();
-            left -= tile.stages;
-            for stage in 0..tile.stages {
-                // SAFETY: as in `blocks_of`. What is read after the very last k-block is old, and is not used.
-                unsafe {
-                    self.all_but_last_step(&mut factors, sums);
-                    if order >= 2 {
-                        let (stage, on) =
-                            ((stage + tile.stages - 1) % tile.stages, if stage == 0 { begun != 0 } else { left > 0 });
-                        if order == 2 {
-                            a.fetch(stage, on);
-                        }
-                        b.fetch(stage, on);
-                        async_copy::commit();
-                    }
-                    self.stage = self.ring + (stage + 1) % tile.stages * self.stage_bytes;
-                    async_copy::wait(tile.stages - 2);
-                    thread::sync_threads();
-                    if order == 1 {
-                        a.fetch(stage, left > 0);
-                        b.fetch(stage, left > 0);
-                    }
-                    let next = self.read(0);
-                    if order == 0 || order == 3 {
-                        a.fetch(stage, left > 0);
-                    }
-                    if order == 0 {
-                        b.fetch(stage, left > 0);
-                    }
-                    if tile.gated {
-                        gate.fetch(stage, left > 0);
-                    }
-                    if order < 2 {
-                        async_copy::commit();
-                    }
-                    A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
-                    factors = next;
-                }
-            }
-            begun = 1;
-            if left == 0 {
-                return thread::sync_threads();
-            }
-        }
-    }
-
     /// Multiplies the current stage, one step behind its reads, and leaves its last `factors`.
     #[inline(always)]
-    unsafe fn all_but_last_step<const SUMS: usize>(&self, factors: &mut Factors<A>, sums: &mut [A::Sum; SUMS]) {
+    pub(super) unsafe fn all_but_last_step<const SUMS: usize>(
+        &self,
+        factors: &mut Factors<A>,
+        sums: &mut [A::Sum; SUMS],
+    ) {
         for step in 1..S::TILE.steps() {
             // SAFETY: the barrier before the first factors were read covers the whole stage.
             let next = unsafe { self.read(step) };
@@ -332,7 +243,7 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
 
     /// Reads one step of the current stage.
     #[inline(always)]
-    unsafe fn read(&self, step: u32) -> Factors<A> {
+    pub(super) unsafe fn read(&self, step: u32) -> Factors<A> {
         let mut factors = Factors::<A>::default();
         for i in 0..Self::OPERANDS {
             let (reader, axis) = (self.readers[i], i.min(1));

@@ -7,6 +7,7 @@
 //! the rest is its [`Arithmetic`].
 
 pub mod arithmetic;
+mod copier;
 mod direct;
 pub(crate) mod layout;
 mod load;

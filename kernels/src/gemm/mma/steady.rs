@@ -1,87 +1,77 @@
-//! Loading for the main loop of a large tile whose strips are full.
+//! The main loop of a large tile whose strips are full.
 //!
-//! While `mma`s follow one another, any other instruction delays them by a clock. So that loop is written out for a
-//! whole lap of the ring, which makes every place in shared memory a constant, and each thread takes its chunks from as
-//! few lines as it can, which makes most distances in global memory constants too.
+//! While `mma`s follow one another, any other instruction delays them by about a clock. So there is a copy of this loop
+//! for each pair of layouts, written out for a whole lap of the ring, which makes every place in shared memory a constant.
 
-use super::layout::Layout;
-use super::load::Loader;
+use super::arithmetic::{Arithmetic, Factors};
+use super::copier::Copier;
+use super::mainloop::Pipeline;
+use crate::abi::gemm::Format;
 use crate::abi::mma::Shape;
-use crate::gemm::operand::step;
-use crate::ptx::async_copy::start_only_if;
-use crate::ptx::float::opaque_address;
-use core::marker::PhantomData;
+use crate::ptx::async_copy;
+use crate::ptx::float::{hidden, keep_rolled};
 use cuda_std::thread;
 
-/// The most lines from which a thread copies.
-const MAX_LINES: usize = 8;
-
-/// One thread's part in loading whole k-blocks, from last to first: of A if `LEFT`, else of B or the gate.
-pub struct Copier<S, const LEFT: bool, const ALONG_K: bool> {
-    k_stride: i64,
-    /// Of the thread's first chunk in the first stage.
-    to: u32,
-    /// Of its first chunk in each of its lines.
-    from: [u64; MAX_LINES],
-    shape: PhantomData<S>,
-}
-
-impl<S: Shape, const LEFT: bool, const ALONG_K: bool> Copier<S, LEFT, ALONG_K> {
-    const WIDTH: u32 = if LEFT { S::TILE.rows } else { S::TILE.cols };
-    /// The lines of a k-block, and the chunks of each.
-    const LINES: u32 = if ALONG_K { Self::WIDTH } else { S::TILE.depth };
-    const CHUNKS: u32 = Self::WIDTH * S::TILE.depth / Self::LINES * S::TILE.element_bytes() / 16;
-    /// How many threads share a line: enough to cover 128 bytes of it at once, and to leave none idle.
-    const LANES: u32 = match S::TILE.threads() / Self::LINES {
-        lanes @ 8.. => lanes,
-        _ if Self::CHUNKS < 8 => Self::CHUNKS,
-        _ => 8,
-    };
-    /// From one of a thread's lines to its next.
-    const SPACING: u32 = S::TILE.threads() / Self::LANES;
-
-    /// For the operand of `loader`, whose next k-block is at `k`, and a ring that starts at `ring`.
+impl<A: Arithmetic, S: Shape> Pipeline<'_, A, S> {
+    /// Adds the item's product to `sums`, and ends with a barrier.
+    ///
+    /// # Safety
+    /// The whole block calls it, with the ring filled and its first `factors` read. The strips are full and aligned.
     #[inline(always)]
-    pub fn new(loader: &Loader<S>, ring: u32, k: u32, lags: bool) -> Self {
-        let (line, chunk) = (thread::thread_idx_x() / Self::LANES, thread::thread_idx_x() % Self::LANES);
-        let (strip, layout) = (&loader.strip, Layout { along_k: ALONG_K, ..loader.layout });
-        let pitch = if ALONG_K { strip.width_stride } else { strip.k_stride };
-        let (mut first, mut from) = (strip.at(0, k).wrapping_add(u64::from(16 * chunk)), [0; MAX_LINES]);
-        if lags {
-            first = step(first, if ALONG_K { S::TILE.stages } else { 1 } * S::TILE.depth, strip.k_stride);
-        }
-        for i in 0..Self::LINES / Self::SPACING {
-            from[i as usize] = opaque_address(step(first, line + i * Self::SPACING, pitch));
-        }
-        Self {
-            k_stride: strip.k_stride,
-            to: ring + loader.start + layout.offset(line, chunk),
-            from,
-            shape: PhantomData,
+    pub(super) unsafe fn multiply_steadily<const SUMS: usize>(self, factors: Factors<A>, sums: &mut [A::Sum; SUMS]) {
+        const { assert!(!S::TILE.is_large() || !matches!(S::TILE.format, Format::Fp8), "laps apply no scales") };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.loaders[0].layout.along_k, self.loaders[1].layout.along_k) {
+                _ if const { S::TILE.is_only_along_k() } => self.laps::<true, true, SUMS>(factors, sums),
+                (true, true) => self.laps::<true, true, SUMS>(factors, sums),
+                (true, false) => self.laps::<true, false, SUMS>(factors, sums),
+                (false, true) => self.laps::<false, true, SUMS>(factors, sums),
+                (false, false) => self.laps::<false, false, SUMS>(factors, sums),
+            }
         }
     }
 
-    /// Starts to copy the next k-block to the stage numbered `stage`, if there is `another`. Stages take turns from 0.
-    ///
-    /// # Safety
-    /// If so, the strip is live memory, full and aligned, and has the whole k-block. No thread is using the stage.
     #[inline(always)]
-    pub unsafe fn fetch(&mut self, stage: u32, another: bool) {
-        let (line_bytes, stage_bytes) = (16 * Self::CHUNKS, const { S::TILE.stage_bytes([16; 3]) });
-        let behind = if ALONG_K { u64::from(stage * line_bytes) } else { 0 };
-        for i in 0..Self::LINES / Self::SPACING {
-            let (to, from) =
-                (self.to + stage * stage_bytes + i * Self::SPACING * line_bytes, &mut self.from[i as usize]);
-            for run in 0..Self::CHUNKS / Self::LANES {
-                let along = run * Self::LANES * 16;
-                // SAFETY: the caller's promise.
-                unsafe { start_only_if(another, to + along, from.wrapping_sub(behind).wrapping_add(along.into())) };
+    unsafe fn laps<const A_ALONG_K: bool, const B_ALONG_K: bool, const SUMS: usize>(
+        mut self,
+        mut factors: Factors<A>,
+        sums: &mut [A::Sum; SUMS],
+    ) {
+        let (stages, k) = (S::TILE.stages, self.following.saturating_sub(S::TILE.stages) * S::TILE.depth);
+        let mut a = Copier::<S, true, A_ALONG_K>::new(&self.loaders[0], self.ring, k);
+        let mut b = Copier::<S, false, B_ALONG_K>::new(&self.loaders[1], self.ring, k);
+        let mut gate = Copier::<S, false, B_ALONG_K>::new(&self.loaders[2], self.ring, k);
+        self = self.lying([A_ALONG_K, B_ALONG_K]);
+        // SAFETY: as in `Pipeline::blocks`.
+        unsafe {
+            'laps: loop {
+                keep_rolled();
+                for stage in 0..stages {
+                    self.all_but_last_step(&mut factors, sums);
+                    async_copy::wait(stages - 2);
+                    thread::sync_threads();
+                    if self.following == 0 {
+                        break 'laps;
+                    }
+                    self.stage = self.ring + (stage + 1) % stages * self.stage_bytes;
+                    let (next, another) = (self.read(0), self.following >= stages);
+                    a.fetch(stage, another);
+                    b.fetch(stage, another);
+                    if S::TILE.gated {
+                        gate.fetch(stage, another);
+                    }
+                    async_copy::commit();
+                    A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
+                    (factors, self.following) = (next, hidden(self.following - 1));
+                    // Never taken. ptxas moves nothing across a branch, and would otherwise put the next reads right
+                    // behind the copies, where they queue.
+                    if self.following == u32::MAX {
+                        return thread::sync_threads();
+                    }
+                }
             }
-            if !ALONG_K {
-                *from = opaque_address(from.wrapping_sub(step(0, S::TILE.depth, self.k_stride)));
-            } else if stage == S::TILE.stages - 1 {
-                *from = opaque_address(from.wrapping_sub(u64::from(S::TILE.stages * line_bytes)));
-            }
+            A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
         }
     }
 }
