@@ -5,8 +5,8 @@ use std::io::Write;
 use std::sync::LazyLock;
 use std::{env, fmt, io};
 
-/// Less than this takes a CPU a few milliseconds, which leaves little to gain after the fixed costs of a transfer.
-const DEFAULT_MIN_FLOPS: f64 = 2e9;
+/// A large call spends some 30 ms on pinning and filling memory, and a CPU of 300 GFLOP/s does this much in that time.
+const DEFAULT_MIN_FLOPS: f64 = 1e10;
 /// Pageable memory crosses the bus at about 10 GB/s, so below this a CPU of 300 GFLOP/s would finish first.
 const DEFAULT_MIN_FLOPS_PER_BYTE: f64 = 32.0;
 

@@ -31,7 +31,7 @@ static double value(int seed, int row, int column) { return (seed + 3 * row + 7 
         else                                                                                                           \
             fortran("n", "N", &m, &n, &k, &alpha, a, &ld, b, &ld, &beta, c, &ld);                                      \
         for (int j = 0; j < n; j++) {                                                                                  \
-            for (int i = 0; i < m; i++) {                                                                              \
+            for (int i = m > 1000 ? j % 97 : 0; i < m; i += m > 1000 ? 97 : 1) { /* a sample of a large product */     \
                 double sum = 0;                                                                                        \
                 for (int l = 0; l < k; l++) sum += value(n, i, l) * value(n, m + l, j);                                \
                 REQUIRE(c[i + j * ld] == alpha * sum + beta * value(n, m + k + i, j));                                 \
@@ -80,7 +80,7 @@ int main(int count, char **words) {
         products(20, 30, 40, 0, 0);
         products(20, 30, 0, 1, 2);
     } else if (!strcmp(task, "large")) {
-        single_product(0, 1100, 1000, 1001, 1, 1);
+        single_product(0, 1800, 1700, 1701, 1, 1);
     } else if (!strcmp(task, "threads")) {
         pthread_t threads[8];
         for (size_t i = 0; i < 8; i++) REQUIRE(!pthread_create(&threads[i], NULL, thread_main, (void *)i));
