@@ -72,10 +72,7 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         sharing_log,
         outlet,
         producers,
-        stagger: match setup.shape.alternates() {
-            true => std::env::var("FERROGEMM_BEAT").map_or(258, |mask| mask.parse().unwrap_or(258)),
-            false => setup.stagger,
-        },
+        stagger: setup.stagger,
         route,
         scales_by_column: scales_by_column(problem).into(),
         gemm,

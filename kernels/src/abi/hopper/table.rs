@@ -128,7 +128,6 @@ pub static VARIANTS: &[Variant] = variants! {
     }
     Pairs "pairs" {
         Together "", 128 x [128], promoting(PLAIN, 128, 1, false, 1);
-        Together "_a", 128 x [256], promoting(PLAIN, 128, 1, false, 1);
         Together "", 128 x [256], promoting(PLAIN, 64, 2, true, 1);
     }
 };

@@ -23,7 +23,7 @@ const fn steps(format: Format) -> &'static [(usize, u32)] {
     }
 }
 
-/// The named barrier at which two consumers fall into step.
+/// The named barrier at which two consumers meet, at different places in the loop.
 const BEAT: u32 = 5;
 
 /// Adds a stretch to the totals.
@@ -83,8 +83,8 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
     const WIDTH: u32 = T::SHAPE.instruction_width();
     const COUNT: usize = (T::SHAPE.width / Self::WIDTH) as usize;
 
-    /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. They
-    /// would as soon do both together, and stay so. So now and then the second starts just as the first has queued.
+    /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. Left
+    /// alone they drift into step, and wait together. So they meet on every k-block, at different points.
     ///
     /// Whatever else a k-block needs is done while a chunk is being multiplied, and so the loop turns over there.
     #[inline(always)]
@@ -94,30 +94,19 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
         scratch: &mut T::Scratch,
     ) {
         let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
-        let points = if last == 0 { 1 << 8 | 2 } else { self.p.stagger };
-        let points = if work.has_company { points >> (8 * work.first_block) } else { 0 };
+        let meets = [0, 1].map(|consumer| work.has_company && work.first_block == consumer);
         // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
         // consumers come to each beat.
         unsafe {
-            let beat = |chunk: usize, point: usize| {
-                if T::SHAPE.alternates() {
-                    warpgroup::meet_if(points >> (3 * chunk + point) & 1 != 0, BEAT);
-                }
-            };
             work.ring.wait_until_full();
-            beat(0, 0);
-            self.start(work.ring, None, 0, scratch);
-            beat(0, 1);
+            self.take_turn(work.ring, 0, scratch, meets);
             loop {
                 float::keep_rolled();
                 let (stage, scales) = (*work.ring, self.scales(work.ring));
                 for chunk in 0..last {
                     warpgroup::wait::<0>();
-                    beat(chunk, 2);
                     self.promote(&stage, &scales, chunk, scratch, totals);
-                    beat(chunk + 1, 0);
-                    self.start(&stage, None, chunk + 1, scratch);
-                    beat(chunk + 1, 1);
+                    self.take_turn(&stage, chunk + 1, scratch, meets);
                 }
                 work.ring.advance(1);
                 work.stretch.start += 1;
@@ -128,9 +117,22 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 work.ring.wait_until_full();
                 warpgroup::wait::<0>();
                 self.promote(&stage, &scales, last, scratch, totals);
-                beat(0, 0);
-                self.start(work.ring, None, 0, scratch);
-                beat(0, 1);
+                self.take_turn(work.ring, 0, scratch, meets);
+            }
+        }
+    }
+
+    /// Queues a chunk. The first consumer `meets` the second after its last chunk, and the second before its first.
+    #[inline(always)]
+    unsafe fn take_turn(&self, stage: &Ring, chunk: usize, scratch: &mut T::Scratch, meets: [bool; 2]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if T::SHAPE.alternates() && chunk == 0 {
+                warpgroup::meet_if(meets[1], BEAT);
+            }
+            self.start(stage, None, chunk, scratch);
+            if T::SHAPE.alternates() && chunk + 1 == Self::COUNT {
+                warpgroup::meet_if(meets[0], BEAT);
             }
         }
     }
