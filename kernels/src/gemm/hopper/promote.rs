@@ -84,7 +84,8 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
     const COUNT: usize = (T::SHAPE.width / Self::WIDTH) as usize;
 
     /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. Left
-    /// alone they drift into step, and wait together. So they meet on every k-block, at different points.
+    /// alone they drift into step, and wait together. So they meet on every k-block: the first having queued its last
+    /// chunk, and the second about to promote the one before its first.
     ///
     /// Whatever else a k-block needs is done while a chunk is being multiplied, and so the loop turns over there.
     #[inline(always)]
@@ -94,20 +95,27 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
         scratch: &mut T::Scratch,
     ) {
         let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
-        let meets = [0, 1].map(|consumer| work.has_company && work.first_block == consumer);
-        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
-        // consumers come to each beat.
+        let (has_company, own) = (work.has_company, work.first_block);
+        let meet = |consumer: u32| {
+            if T::SHAPE.alternates() {
+                // SAFETY: each consumer comes here once for each k-block.
+                unsafe { warpgroup::meet_if(has_company && own == consumer, BEAT) };
+            }
+        };
+        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait.
         unsafe {
             work.ring.wait_until_full();
-            self.take_turn(work.ring, 0, scratch, meets);
+            meet(1);
+            self.start(work.ring, None, 0, scratch);
             loop {
                 float::keep_rolled();
                 let (stage, scales) = (*work.ring, self.scales(work.ring));
                 for chunk in 0..last {
                     warpgroup::wait::<0>();
                     self.promote(&stage, &scales, chunk, scratch, totals);
-                    self.take_turn(&stage, chunk + 1, scratch, meets);
+                    self.start(&stage, None, chunk + 1, scratch);
                 }
+                meet(0);
                 work.ring.advance(1);
                 work.stretch.start += 1;
                 if work.stretch.start == work.stretch.end {
@@ -116,23 +124,9 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 }
                 work.ring.wait_until_full();
                 warpgroup::wait::<0>();
+                meet(1);
                 self.promote(&stage, &scales, last, scratch, totals);
-                self.take_turn(work.ring, 0, scratch, meets);
-            }
-        }
-    }
-
-    /// Queues a chunk. The first consumer `meets` the second after its last chunk, and the second before its first.
-    #[inline(always)]
-    unsafe fn take_turn(&self, stage: &Ring, chunk: usize, scratch: &mut T::Scratch, meets: [bool; 2]) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if T::SHAPE.alternates() && chunk == 0 {
-                warpgroup::meet_if(meets[1], BEAT);
-            }
-            self.start(stage, None, chunk, scratch);
-            if T::SHAPE.alternates() && chunk + 1 == Self::COUNT {
-                warpgroup::meet_if(meets[0], BEAT);
+                self.start(work.ring, None, 0, scratch);
             }
         }
     }
