@@ -85,7 +85,7 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
 
     /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. Left
     /// alone they drift into step, and wait together. So they meet on every k-block: the first having queued its last
-    /// chunk, and the second about to promote the one before its first.
+    /// chunk, and the second shortly before its first. Just where is a matter of measurement.
     ///
     /// Whatever else a k-block needs is done while a chunk is being multiplied, and so the loop turns over there.
     #[inline(always)]
@@ -124,8 +124,13 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 }
                 work.ring.wait_until_full();
                 warpgroup::wait::<0>();
-                meet(1);
+                if last > 0 {
+                    meet(1);
+                }
                 self.promote(&stage, &scales, last, scratch, totals);
+                if last == 0 {
+                    meet(1);
+                }
                 self.start(work.ring, None, 0, scratch);
             }
         }
