@@ -1,6 +1,6 @@
 //! The GEMM kernels for a B of one to four columns, which read A once and straight into registers.
 
-use super::{DType, Kernel, entry, gemm};
+use super::{DType, entry, gemm};
 
 /// The threads in a block.
 pub const THREADS: u32 = 256;
@@ -80,14 +80,7 @@ pub trait Shape {
 }
 
 /// One row of the table. It takes [`Params`], and a block for each item.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Variant {
-    pub kernel: Kernel,
-    pub dtype: DType,
-    pub tile: Tile,
-    /// This many blocks fit in an SM's registers.
-    pub resident: u32,
-}
+pub type Variant = super::Variant<Tile>;
 
 macro_rules! variants {
     ($($name:literal: cols $cols:literal, along_k $along_k:literal, resident $resident:literal;)*) => {

@@ -45,6 +45,16 @@ pub struct Kernel {
     pub waits: bool,
 }
 
+/// A row of a family whose kernels are each one type and one `Tile`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Variant<Tile> {
+    pub kernel: Kernel,
+    pub dtype: super::DType,
+    pub tile: Tile,
+    /// This many blocks fit in an SM's registers.
+    pub resident: u32,
+}
+
 /// Defines a kernel's entry point on the GPU, and evaluates to its [`Kernel`] on both sides.
 ///
 /// The body is compiled for the GPU alone. `min_blocks` blocks must fit on an SM, which caps the registers.

@@ -17,7 +17,7 @@ pub mod simt;
 
 pub use divisor::Divisor;
 pub(crate) use kernel::entry;
-pub use kernel::{Arch, Kernel};
+pub use kernel::{Arch, Kernel, Variant};
 
 /// Every kernel that ships.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {

@@ -1,6 +1,6 @@
 //! The GEMM kernels that multiply on CUDA cores, and so run on any GPU and in any type.
 
-use super::{DType, Kernel, entry};
+use super::{DType, entry};
 
 /// How a block shares out its tile of the output. Every size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,14 +53,7 @@ pub trait Shape {
 }
 
 /// One row of the table. It takes [`super::gemm::Params`], and a block for each item.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Variant {
-    pub kernel: Kernel,
-    pub dtype: DType,
-    pub tile: Tile,
-    /// This many blocks fit in an SM's registers.
-    pub resident: u32,
-}
+pub type Variant = super::Variant<Tile>;
 
 macro_rules! variants {
     ($($name:ident: $type:ty, $dtype:ident, ($rows:literal, $cols:literal, $depth:literal),

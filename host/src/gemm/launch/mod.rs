@@ -6,7 +6,7 @@ mod pairs;
 use super::gated::{self, Panels};
 use super::lower::Problems;
 use super::plan::repack::Repack;
-use super::plan::{self, Plan};
+use super::plan::{self, Extra, Plan};
 use super::problem::Problem;
 use crate::Result;
 use crate::call::{Call, Launch};
@@ -143,12 +143,12 @@ fn kernel(call: &mut Call, problem: &Problem, plan: &Plan, partials: u64) -> Res
     }
     let launch =
         Launch { shared_bytes: choice.shared_bytes, overlaps: plan.overlaps, ..Launch::new([choice.grid, 1, 1]) };
-    match (&choice.hopper, choice.spread) {
-        (None, Some(spread)) => {
+    match &choice.extra {
+        &Extra::Spread(spread) => {
             call.launch(choice.kernel, launch, &gemv::Params { gemm: problem.params(schedule), spread })
         }
-        (None, None) => call.launch(choice.kernel, launch, &problem.params(schedule)),
-        (Some(setup), _) => {
+        Extra::None => call.launch(choice.kernel, launch, &problem.params(schedule)),
+        Extra::Hopper(setup) => {
             let params = hopper::params(call, problem, setup, schedule)?;
             call.launch(choice.kernel, Launch { cluster: setup.cluster, ..launch }, &params)
         }

@@ -24,10 +24,16 @@ pub(crate) struct Choice {
     pub shared_bytes: u32,
     /// From the end of the kernel ahead to the end of this one.
     pub seconds: f64,
-    /// What a Hopper kernel needs besides.
-    pub hopper: Option<Setup>,
-    /// What a matrix-vector kernel needs besides. Every other kernel takes `abi::gemm::Params` alone.
-    pub spread: Option<u32>,
+    pub extra: Extra,
+}
+
+/// What a kernel needs besides `abi::gemm::Params`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Extra {
+    None,
+    Hopper(Setup),
+    /// How a matrix-vector kernel's threads are spread.
+    Spread(u32),
 }
 
 /// The rows and columns of tiles in one matrix. With groups it is the most that there can be: each may end in a
@@ -58,8 +64,7 @@ impl Choice {
             grid,
             shared_bytes: kernel.shared_bytes,
             seconds: f64::INFINITY,
-            hopper: None,
-            spread: None,
+            extra: Extra::None,
         })
     }
 
@@ -85,12 +90,12 @@ impl Choice {
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {} blocks", self.kernel.name, self.grid)?;
-        if self.spread.is_some() {
+        if let Extra::Spread(_) = self.extra {
             write!(f, " of {} rows", self.tile[0])?;
         }
         if self.cut > 0 {
             write!(f, ", {} tiles in {} pieces", self.cut, self.pieces)?;
         }
-        self.hopper.map_or(Ok(()), |setup| write!(f, ", {setup}"))
+        if let Extra::Hopper(setup) = self.extra { write!(f, ", {setup}") } else { Ok(()) }
     }
 }

@@ -1,6 +1,6 @@
 //! The choices of the matrix-vector family: which kernel, and how its threads are spread over rows and k.
 
-use super::choice::Choice;
+use super::choice::{Choice, Extra};
 use super::waves::{Blocks, Cost, mean_depth};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
@@ -27,7 +27,7 @@ pub(super) fn choices(problem: &Problem, limits: &Limits, offer: &mut dyn FnMut(
             if let Some(whole) =
                 Choice::new(&variant.kernel, problem, [tile.rows(spread), tile.cols, tile.depth(spread)])
             {
-                let whole = Choice { spread: Some(spread), ..whole };
+                let whole = Choice { extra: Extra::Spread(spread), ..whole };
                 let mut blocks = blocks(problem, variant, spread);
                 // Blocks that start early take whichever places are free, so with a part of a wave some SMs get more
                 // than their share.

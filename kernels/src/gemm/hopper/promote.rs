@@ -233,7 +233,7 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 stage.release_if(true, self.lane);
             }
             for first in (0..sums.len() / 4).map(|index| 4 * index) {
-                let factors = scales.of::<T, BY_COLUMN>(chunk as u32 * Self::WIDTH + 2 * first as u32);
+                let factors = scales.of::<BY_COLUMN>(chunk as u32 * Self::WIDTH + 2 * first as u32);
                 for i in first..first + 4 {
                     totals[i] = sums[i].fma(factors[i % 4], totals[i]);
                 }

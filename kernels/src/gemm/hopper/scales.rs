@@ -88,7 +88,7 @@ impl StageScales {
     /// # Safety
     /// If `BY_COLUMN`, the stage has not been released.
     #[inline(always)]
-    pub unsafe fn of<T: Tile, const BY_COLUMN: bool>(&self, col: u32) -> [f32; 4] {
+    pub unsafe fn of<const BY_COLUMN: bool>(&self, col: u32) -> [f32; 4] {
         let [left, right] = match BY_COLUMN {
             // SAFETY: the caller's promise.
             true => unsafe { memory::load_shared_pair_or_ones(true, self.columns + 4 * col) },

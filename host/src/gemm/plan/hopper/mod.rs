@@ -7,7 +7,7 @@ mod setup;
 pub(crate) use lines::Lines;
 pub(crate) use setup::Setup;
 
-use super::choice::{Choice, tiles};
+use super::choice::{Choice, Extra, tiles};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::Arch;
@@ -82,7 +82,7 @@ fn with_tile(
         for blocks_per_sm in (1..=shape.resident()).filter(|blocks| choice.grid <= blocks * cluster * resident(cluster))
         {
             if let Some(setup) = Setup::new(problem, limits, shape, shares, &choice, cluster, blocks_per_sm) {
-                let choice = Choice { shared_bytes: setup.shared_bytes(), hopper: Some(setup), ..choice };
+                let choice = Choice { shared_bytes: setup.shared_bytes(), extra: Extra::Hopper(setup), ..choice };
                 offer(Choice { seconds: model::seconds(problem, limits, &choice, &setup), ..choice });
             }
         }
