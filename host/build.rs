@@ -1,5 +1,8 @@
 //! Compiles `kernels` to PTX, which the library embeds.
 
+#[path = "src/kernels/retarget.rs"]
+mod retarget;
+
 use cuda_builder::CudaBuilder;
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -19,14 +22,15 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// `cargo xtask dist` assembles some kernels ahead. Each `NAME.cubin` lies beside the `NAME.ptx` that it came from, and is
-/// embedded only if that is this build's.
+/// embedded only if that is just what the loader would hand to the driver: without its `sm_90` lines, a kernel that is
+/// launched early would not wait for the one ahead.
 fn cubin_rows(folder: &Path, own_ptx: &Path) -> std::io::Result<String> {
     println!("cargo::rerun-if-changed={}", folder.display());
     let mut rows = Vec::new();
     for entry in fs::read_dir(own_ptx)? {
         let (own, source) = entry.map(|entry| (entry.path(), folder.join(entry.file_name())))?;
         if let Some(name) = source.file_stem()
-            && fs::read(&source).ok() == Some(fs::read(own)?)
+            && fs::read_to_string(&source).ok().as_deref() == Some(&retarget::for_arch(&fs::read_to_string(own)?, 90))
         {
             rows.push(format!("    ({name:?}, include_bytes!({:?})),\n", source.with_extension("cubin")));
         }

@@ -1,7 +1,7 @@
 //! Assembles every kernel for the GPUs that may run it, and holds the tuned ones to staying in registers.
 
 use crate::ptxas::{Ptxas, Usage};
-use crate::{Module, Result};
+use crate::{Module, Result, retarget};
 use ferrogemm_kernels::abi;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,8 +9,6 @@ use std::thread;
 
 /// Where a portable kernel is assembled, besides its own architecture.
 const LATER: [u32; 4] = [86, 90, 100, 120];
-/// Starts a comment that the library's loader turns into an instruction on compute capability 9.0 and later.
-const HOPPER_ONLY: &str = "// sm_90: ";
 
 pub fn run(modules: &[Module]) -> Result<()> {
     let target_dir = modules.first().and_then(|module| module.path.ancestors().nth(2)).ok_or("there is no kernel")?;
@@ -75,12 +73,8 @@ fn architectures(own: &str) -> Vec<String> {
 }
 
 /// The module as the library hands it to the driver on that architecture.
-fn as_loaded(ptx: &str, arch: &str) -> String {
-    if portable_number(arch).is_none_or(|number| number < 90) || !ptx.contains(HOPPER_ONLY) {
-        return ptx.to_owned();
-    }
-    let lines = ptx.lines().map(|line| if line.starts_with(".target ") { ".target sm_90" } else { line });
-    lines.map(|line| line.replace(HOPPER_ONLY, "") + "\n").collect()
+pub fn as_loaded(ptx: &str, arch: &str) -> String {
+    retarget::for_arch(ptx, portable_number(arch.trim_end_matches('a')).unwrap_or(0)).into_owned()
 }
 
 pub fn in_parallel<T: Sync, R: Send + Sync>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
@@ -114,7 +108,9 @@ mod tests {
     fn hopper_lines_are_enabled_from_sm_90() {
         let ptx = ".target sm_75\n\t// sm_90: griddepcontrol.wait;\n";
         assert_eq!(as_loaded(ptx, "sm_86"), ptx);
-        assert_eq!(as_loaded(ptx, "sm_100"), ".target sm_90\n\tgriddepcontrol.wait;\n");
+        assert_eq!(as_loaded(ptx, "sm_100"), ".target sm_90\ngriddepcontrol.wait;\n");
+        let hopper = ptx.replace("sm_75", "sm_90a");
+        assert_eq!(as_loaded(&hopper, "sm_90a"), ".target sm_90a\ngriddepcontrol.wait;\n");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What is handed to users who do not build from source: the wheel, and an archive with the programs.
 
-use crate::check_ptx::in_parallel;
+use crate::check_ptx::{as_loaded, in_parallel};
 use crate::ptxas::Ptxas;
 use crate::{Result, build, root};
 use std::path::{Path, PathBuf};
@@ -38,9 +38,11 @@ fn assemble_ahead(target: &Path) -> Result<PathBuf> {
         return Ok(folder);
     };
     let modules: Vec<_> = build(&[])?.into_iter().filter(|module| module.target() == ARCH).collect();
-    for (module, cubin) in modules.iter().zip(in_parallel(&modules, |module| ptxas.cubin(&module.text, ARCH))) {
+    for (module, cubin) in
+        modules.iter().zip(in_parallel(&modules, |module| ptxas.cubin(&as_loaded(&module.text, ARCH), ARCH)))
+    {
         fs::copy(cubin?, folder.join(&module.name).with_extension("cubin"))?;
-        fs::write(folder.join(&module.name).with_extension("ptx"), &module.text)?;
+        fs::write(folder.join(&module.name).with_extension("ptx"), as_loaded(&module.text, ARCH))?;
     }
     Ok(folder)
 }

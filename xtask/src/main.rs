@@ -4,6 +4,8 @@ mod check_ptx;
 mod dist;
 mod lint;
 mod ptxas;
+#[path = "../../host/src/kernels/retarget.rs"]
+mod retarget;
 
 use ferrogemm_builder::CudaBuilder;
 use std::path::{Path, PathBuf};

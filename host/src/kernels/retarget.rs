@@ -1,6 +1,8 @@
 //! Lets one portable module use Hopper's instructions where it can.
 //!
 //! A kernel writes such an instruction as the comment `// sm_90: INSTRUCTION;`. Older GPUs skip it.
+//!
+//! The build script and `xtask` include this file, so that what they assemble is what the driver would be given.
 
 use std::borrow::Cow;
 
