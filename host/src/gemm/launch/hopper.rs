@@ -9,6 +9,10 @@ use ferrogemm_kernels::abi::gemm::{Format, Schedule};
 use ferrogemm_kernels::abi::hopper::{Cluster, Feed, Outlet, Params, Route};
 use ferrogemm_kernels::abi::{DType, Policy, TensorMap};
 
+/// Where consumers that promote in turn meet: the first once it has queued its second chunk, and the second before its
+/// first.
+const MEETING_PLACES: u32 = 1 << 4 | 1 << 8;
+
 pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule: Schedule) -> Result<Params> {
     let (mut maps, mut maps_in_use) = ([TensorMap::default(); 6], 0);
     let mut map = |index: usize, lines: &Lines, box_lines: u32, streams: bool| -> Result<()> {
@@ -72,7 +76,7 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         sharing_log,
         outlet,
         producers,
-        stagger: setup.stagger,
+        stagger: if setup.shape.alternates() { MEETING_PLACES } else { setup.stagger },
         route,
         scales_by_column: scales_by_column(problem).into(),
         gemm,

@@ -111,6 +111,7 @@ pub struct Params {
     /// The warps that load: 1 to 4, and no more than the stages. In ping-pong they divide the stages evenly.
     pub producers: u32,
     /// By how many k-blocks the second of two consumers that share a tile ends after the first. Fewer than the stages.
+    /// For two that promote in turn, it says where they meet.
     pub stagger: u32,
     pub route: Route,
     /// Nonzero when the scales of b vary along k and from column to column.

@@ -95,27 +95,34 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
         scratch: &mut T::Scratch,
     ) {
         let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
-        let (has_company, own) = (work.has_company, work.first_block);
-        let meet = |consumer: u32| {
-            if T::SHAPE.alternates() {
-                // SAFETY: each consumer comes here once for each k-block.
-                unsafe { warpgroup::meet_if(has_company && own == consumer, BEAT) };
-            }
-        };
-        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait.
+        // A byte for each consumer, with a bit for each place where it might meet the other: before a chunk is queued,
+        // after that, and once it is done. As constants they would let ptxas move the additions, and block scales would
+        // cost a tenth more.
+        let points = if last == 0 { 1 << 8 | 2 } else { self.p.stagger };
+        let points = if work.has_company { points >> (8 * work.first_block) } else { 0 };
+        // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
+        // consumers come to each beat.
         unsafe {
+            let beat = |chunk: usize, point: usize| {
+                if T::SHAPE.alternates() {
+                    warpgroup::meet_if(points >> (3 * chunk + point) & 1 != 0, BEAT);
+                }
+            };
             work.ring.wait_until_full();
-            meet(1);
+            beat(0, 0);
             self.start(work.ring, None, 0, scratch);
+            beat(0, 1);
             loop {
                 float::keep_rolled();
                 let (stage, scales) = (*work.ring, self.scales(work.ring));
                 for chunk in 0..last {
                     warpgroup::wait::<0>();
+                    beat(chunk, 2);
                     self.promote(&stage, &scales, chunk, scratch, totals);
+                    beat(chunk + 1, 0);
                     self.start(&stage, None, chunk + 1, scratch);
+                    beat(chunk + 1, 1);
                 }
-                meet(0);
                 work.ring.advance(1);
                 work.stretch.start += 1;
                 if work.stretch.start == work.stretch.end {
@@ -124,14 +131,10 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
                 }
                 work.ring.wait_until_full();
                 warpgroup::wait::<0>();
-                if last > 0 {
-                    meet(1);
-                }
                 self.promote(&stage, &scales, last, scratch, totals);
-                if last == 0 {
-                    meet(1);
-                }
+                beat(0, 0);
                 self.start(work.ring, None, 0, scratch);
+                beat(0, 1);
             }
         }
     }
