@@ -96,8 +96,8 @@ impl<T: Tile, O: Operands, const BY_COLUMN: bool> Chunks<'_, T, O, BY_COLUMN> {
     ) {
         let (totals, last) = (&mut work.sums[0], Self::COUNT - 1);
         // A byte for each consumer, with a bit for each place where it might meet the other: before a chunk is queued,
-        // after that, and once it is done. As constants they would let ptxas move the additions, and block scales would
-        // cost a tenth more.
+        // after that, and once it is done. With the same places as constants, products with block scales are about
+        // 5% slower.
         let points = if last == 0 { 1 << 8 | 2 } else { self.p.stagger };
         let points = if work.has_company { points >> (8 * work.first_block) } else { 0 };
         // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait. Both
