@@ -74,7 +74,8 @@ impl CudaBuilder {
         self
     }
 
-    /// Leaves out the kernels whose names contain none of `patterns`. With no patterns, all are kept.
+    /// Leaves out the kernels whose names contain none of `patterns`. With no patterns, all are kept. A `^` stands
+    /// for the start of a name.
     pub fn only(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.patterns = patterns.into_iter().map(Into::into).collect();
         self
@@ -117,7 +118,8 @@ impl CudaBuilder {
 
         llvm::start(&toolchain.llvm()?, &codegen::OPTIONS)?;
         let program = Program::new(&bitcode, self.line_info.then(|| package.sources(&root)))?;
-        let wanted = |entry: &&Entry| self.patterns.is_empty() || self.patterns.iter().any(|p| entry.name.contains(p));
+        let matches = |name: String| self.patterns.iter().any(|pattern| name.contains(pattern));
+        let wanted = |entry: &&Entry| self.patterns.is_empty() || matches(format!("^{}", entry.name));
         let kernels: Vec<&Entry> = program.entries.iter().filter(wanted).collect();
         let groups: Vec<&[&Entry]> = kernels.chunks(if self.copy_to.is_some() { usize::MAX } else { 1 }).collect();
         let modules = Modules::open(&cache, &toolchain.version)?.generate(&program, &groups)?;

@@ -85,7 +85,7 @@ macro_rules! entry {
         #[cfg(target_os = "cuda")]
         #[cuda_std::kernel(name = $name, arch = $arch, max_threads = $threads, min_blocks = $min_blocks)]
         unsafe fn entry(#[grid_constant] $params: &$type) {
-            if const { $crate::abi::wanted::is_wanted($name) } {
+            if const { $crate::abi::wanted::is_wanted(concat!("^", $name)) } {
                 // SAFETY: the host launches it as this row says, with parameters that describe live memory.
                 unsafe { $body }
             } else {

@@ -1,6 +1,6 @@
 //! Sparing rustc the kernels that the builder is going to leave out.
 
-/// Whether the builder keeps this kernel.
+/// Whether the builder keeps the kernel whose name, after a `^`, this is.
 #[cfg(target_os = "cuda")]
 pub const fn is_wanted(name: &str) -> bool {
     if let Some(patterns) = option_env!("CUDA_BUILDER_ONLY") { contains_any(name, patterns) } else { true }
