@@ -10,6 +10,7 @@ mod dlpack;
 mod error;
 mod matmul;
 mod operand;
+mod ops;
 mod stream;
 mod tensors;
 
@@ -20,7 +21,9 @@ mod _native {
     #[pymodule_export]
     use crate::dlpack::{describe_capsule, new_capsule};
     #[pymodule_export]
-    use crate::matmul::{copy, matmul, may_overlap};
+    use crate::matmul::matmul;
+    #[pymodule_export]
+    use crate::ops::{copy, may_overlap, quantize, zero_past_groups};
     #[pymodule_export]
     use crate::stream::{Gpu, Memory, Stream};
     #[pymodule_export]

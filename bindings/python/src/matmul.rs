@@ -1,9 +1,9 @@
-//! Products and copies.
+//! Products.
 
 use crate::error::Result;
-use crate::operand::{Operand, by_type, with_view};
+use crate::operand::{Named, Operand, by_type, with_view};
 use crate::stream::Stream;
-use ferrogemm::{Activation, F8E4M3, F8E5M2, Gemm, Precision, bf16, f16};
+use ferrogemm::{Activation, Element, F8E4M3, F8E5M2, Gemm, Multiplies, Precision, bf16, f16};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -25,20 +25,50 @@ fn choose<T: Copy>(argument: &str, name: &str, choices: &[(&str, T)]) -> PyResul
 /// alpha, beta, the activation and the precision.
 pub type Options<'a> = (f64, f64, &'a str, &'a str);
 
-/// Queues `out = activation(alpha·a·b + beta·out + bias)`.
+/// The operands that most products lack, in the order of `ferrogemm._matmul.Extras`.
+#[derive(FromPyObject)]
+pub struct Extras(Optional, Optional, Optional, Optional, Optional, Optional);
+
+type Optional = Option<Operand>;
+
+impl Extras {
+    /// Adds all but the residual, whose types depend on the operands'.
+    fn add_to<'a, A: Multiplies<B>, B: Element + Named>(&'a self, mut gemm: Gemm<'a, A, B>) -> Result<Gemm<'a, A, B>> {
+        let Self(gate, _, groups, scale_a, scale_b, scale_gate) = self;
+        if let Some(gate) = gate {
+            gemm = gemm.gate(gate.typed("gate")?);
+        }
+        if let Some(groups) = groups {
+            gemm = gemm.groups(groups.typed("groups")?);
+        }
+        if let Some(scales) = scale_a {
+            gemm = gemm.scale_a(scales.typed("scale_a")?);
+        }
+        if let Some(scales) = scale_b {
+            gemm = gemm.scale_b(scales.typed("scale_b")?);
+        }
+        if let Some(scales) = scale_gate {
+            gemm = gemm.scale_gate(scales.typed("scale_gate")?);
+        }
+        Ok(gemm)
+    }
+}
+
+/// Queues a product. With `explains` it queues nothing, and returns the planner's reasons.
 #[pyfunction]
 pub fn matmul(
     stream: &Bound<Stream>,
-    a: Operand,
-    b: Operand,
-    bias: Option<Operand>,
+    inputs: (Operand, Operand, Optional),
+    extras: Option<Extras>,
     out: Operand,
     options: Options,
-) -> Result<()> {
-    let queue = stream.get().queue();
-    stream.py().detach(|| multiply(queue, &a, &b, bias.as_ref(), &out, options))
+    explains: bool,
+) -> Result<Option<String>> {
+    let (queue, (a, b, bias)) = (stream.get().queue(), inputs);
+    stream.py().detach(|| serve(queue, (&a, &b, bias.as_ref()), extras.as_ref(), &out, options, explains))
 }
 
+/// Queues `out = activation(alpha·a·b + beta·out + bias)`.
 pub fn multiply(
     queue: &ferrogemm::Stream,
     a: &Operand,
@@ -47,6 +77,17 @@ pub fn multiply(
     out: &Operand,
     options: Options,
 ) -> Result<()> {
+    serve(queue, (a, b, bias), None, out, options, false).map(drop)
+}
+
+fn serve(
+    queue: &ferrogemm::Stream,
+    (a, b, bias): (&Operand, &Operand, Option<&Operand>),
+    extras: Option<&Extras>,
+    out: &Operand,
+    options: Options,
+    explains: bool,
+) -> Result<Option<String>> {
     let (alpha, beta, activation, precision) = options;
     let activation = choose("activation", activation, Activation::NAMED)?;
     let precision = choose("precision", precision, &PRECISIONS)?;
@@ -61,7 +102,16 @@ pub fn multiply(
                     if let Some(bias) = bias {
                         gemm = with_view!(bias.view("bias") in $biases, |bias| gemm.bias(bias));
                     }
-                    with_view!(out.view_mut("out") in $outputs, |out| Ok(gemm.run(queue, out)?))
+                    if let Some(extras) = extras {
+                        if let Some(residual) = &extras.1 {
+                            gemm = with_view!(residual.view("residual") in $biases, |residual| gemm.residual(residual));
+                        }
+                        gemm = extras.add_to(gemm)?;
+                    }
+                    with_view!(out.view_mut("out") in $outputs, |out| Ok(match explains {
+                        true => Some(gemm.explain(queue, out)?),
+                        false => gemm.run(queue, out).map(|()| None)?,
+                    }))
                 })
             }),+),+)
         };
@@ -74,22 +124,4 @@ pub fn multiply(
         [F8E4M3, F8E5M2] [F8E4M3, F8E5M2], [f16, bf16, f32] => [f16, bf16, f32];
         [i8] [i8], [f16, bf16, f32] => [f16, bf16, f32, i32];
     }
-}
-
-/// Whether an input must be copied before this output can be written.
-#[pyfunction]
-pub fn may_overlap(input: Operand, out: Operand) -> bool {
-    input.meets(&out)
-}
-
-/// Queues a copy between any two layouts.
-#[pyfunction]
-pub fn copy(stream: &Bound<Stream>, source: Operand, out: Operand) -> Result<()> {
-    let queue = stream.get().queue();
-    stream.py().detach(|| {
-        with_view!(source.view("source") in [f16, bf16, f32, f64, F8E4M3, F8E5M2, i8], |source| {
-            // SAFETY: the package gives both one type, and answers for the memory.
-            Ok(queue.copy(source, unsafe { out.view_mut("out") }?)?)
-        })
-    })
 }

@@ -100,6 +100,24 @@ impl Operand {
         unsafe { ViewMut::from_raw(ptr::with_exposed_provenance_mut(self.address), self.layout) }.map_err(naming(name))
     }
 
+    /// The view of an input that may hold only one type.
+    pub fn typed<T: Element + Named>(&self, name: &str) -> Result<View<'_, T>> {
+        self.expect(name, T::NAME)?;
+        // SAFETY: the type has just been matched, and the package answers for the memory.
+        unsafe { self.view(name) }
+    }
+
+    /// The same for an output.
+    pub fn typed_mut<T: Element + Named>(&self, name: &str) -> Result<ViewMut<'_, T>> {
+        self.expect(name, T::NAME)?;
+        // SAFETY: the type has just been matched, and the package answers for the memory.
+        unsafe { self.view_mut(name) }
+    }
+
+    fn expect(&self, name: &str, dtype: &str) -> Result<()> {
+        if self.dtype() == dtype { Ok(()) } else { Err(self.wrong_type(name, &[dtype])) }
+    }
+
     pub fn wrong_type(&self, name: &str, accepted: &[&str]) -> Exception {
         PyTypeError::new_err(format!("`{name}` holds {}; it must hold {}", self.dtype(), accepted.join(" or "))).into()
     }

@@ -18,6 +18,7 @@ mod copy;
 mod elementwise;
 mod indexed;
 mod nest;
+mod past_groups;
 mod quantize;
 mod reduce;
 mod region;
@@ -26,6 +27,7 @@ mod split;
 mod strips;
 
 pub(crate) use copy::{copy_strided, load_copies};
+pub use past_groups::zero_past_groups;
 pub(crate) use region::Region;
 pub(crate) use split::{Splitting, load_split, split_halves};
 

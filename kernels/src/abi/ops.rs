@@ -80,6 +80,8 @@ pub static LONG_SOFTMAX: [Kernel<LongSoftmax>; 4] =
     for_floats!("softmax_long", SOFTMAX_THREADS, WARP_SLOT_BYTES, LongSoftmax, softmax::long);
 pub static GATHER: Kernel<Indexed> = op!("gather", THREADS, 0, Indexed, indexed::transfer::<false>);
 pub static SCATTER: Kernel<Indexed> = op!("scatter", THREADS, 0, Indexed, indexed::transfer::<true>);
+pub static ZERO_PAST_GROUPS: Kernel<PastGroups> =
+    op!("zero_past_groups", THREADS, 0, PastGroups, ferrogemm_device::ops::past_groups::zero);
 pub static QUANTIZE: [Kernel<Quantize>; 4] = [
     op!("quantize_f16", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<F16>, min_blocks: 3),
     op!("quantize_bf16", STRIP_THREADS, team_bytes(PATCH[0]), Quantize, quantize::quantize::<Bf16>, min_blocks: 3),
@@ -106,5 +108,5 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let sums = all(&ADD).chain(all(&REDUCE)).chain(all(&SOFTMAX)).chain(all(&LONG_SOFTMAX));
     let single =
         [&COPY_UNITS.entry, &GATHER.entry, &SCATTER.entry, &CLAIM.entry, &SPLIT_HALVES.entry, &CHECK_RANGE.entry];
-    copies.chain(sums).chain(all(&QUANTIZE)).chain(single)
+    copies.chain(sums).chain(all(&QUANTIZE)).chain([&ZERO_PAST_GROUPS.entry]).chain(single)
 }

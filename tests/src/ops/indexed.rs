@@ -1,4 +1,4 @@
-//! `ops::gather` and `ops::scatter`.
+//! The operations whose rows the device chooses: `ops::gather`, `ops::scatter` and `ops::zero_past_groups`.
 
 use super::array::{Array, Placement, noise};
 use super::{assert_refuses, property};
@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         a_bad_index_is_skipped_and_reported,
         an_empty_table_has_no_good_index,
         bad_arguments_are_refused,
+        only_rows_past_the_groups_become_zeros,
     ];
     cases.extend([
         Case::new("any_layout::u8_by_i32", |gpu| any_layout(gpu, |bits| bits as u8, |row| row as i32)),
@@ -131,5 +132,19 @@ fn bad_arguments_are_refused(gpu: &Gpu) -> Outcome {
     assert_refuses(ops::gather(&stream, input.view([2, 3])?, indices.view([2])?, out.view_mut([3, 2])?), "out");
     assert_refuses(ops::gather(&stream, input.view([0; 0])?, indices.view([2])?, out.view_mut([2])?), "table");
     assert_refuses(ops::scatter(&stream, input.view([2, 2])?, indices.view([2])?, out.view_mut([2, 3])?), "rows");
+    Ok(())
+}
+
+fn only_rows_past_the_groups_become_zeros(gpu: &Gpu) -> Outcome {
+    let (stream, [rows, columns]) = (gpu.stream()?, [50, 300]);
+    for (sizes, used) in [(&[][..], 0), (&[3, -9, 4], 7), (&[1; 41], 41), (&[i32::MAX; 3], 50)] {
+        let groups = stream.upload(sizes)?;
+        let mut out = Array::new(&stream, Layout::packed([columns, rows]).t(), 1u16, |_| 2)?;
+        ops::zero_past_groups(&stream, groups.view([sizes.len()])?, out.view_mut()?)?;
+        out.check_equals(&stream, |i| if i / columns < used { 2 } else { 0 })?;
+    }
+    let (groups, mut out) = (stream.upload(&[1])?, stream.zeros::<f32>(1)?);
+    assert_refuses(ops::zero_past_groups(&stream, groups.view([1, 1])?, out.view_mut([1, 1])?), "sizes");
+    assert_refuses(ops::zero_past_groups(&stream, groups.view([1])?, out.view_mut([1])?), "out");
     Ok(())
 }

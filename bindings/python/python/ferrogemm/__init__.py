@@ -4,9 +4,9 @@
 what a PyTorch model needs.
 """
 
-from ._api import Activation, Precision, attention, matmul
+from ._api import Activation, Precision, attention, explain, matmul, quantize
 from ._native import VERSION as _VERSION
 from ._streams import trim
 
-__all__ = ["Activation", "Precision", "attention", "matmul", "trim"]
+__all__ = ["Activation", "Precision", "attention", "explain", "matmul", "quantize", "trim"]
 __version__ = _VERSION

@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeVar
 
 from ._attention import attend
 from ._libraries import begin
-from ._matmul import multiply
+from ._matmul import Extras, multiply
+from ._quantize import Block, block_sides, convert, quantized_dtype
 
 Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["full", "split", "tf32", "fast_accumulation"]
@@ -24,8 +25,14 @@ def matmul(
     bias: Any = None,
     activation: Activation | None = None,
     precision: Precision | None = None,
+    gate: Any = None,
+    residual: Any = None,
+    groups: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    scale_gate: Any = None,
 ) -> Array:
-    """Returns `activation(alpha * a @ b + beta * out + bias)`, as the same kind of array as `a`.
+    """Returns `activation(alpha * a @ b + beta * out + bias) + residual`, as the same kind of array as `a`.
 
     Shapes follow `numpy.matmul`, with up to 8 axes and any strides. Arrays on a GPU are used where they lie, in the
     order of their library's current stream. Those on the host are uploaded. Tensors take part in autograd, autocast
@@ -40,6 +47,11 @@ def matmul(
         bias: Broadcasts to the result. It may hold the same float types as `out`.
         activation: "gelu" is the erf form.
         precision: Permits a faster and less exact method: "split" or "tf32" for float32, "fast_accumulation" for fp8.
+        gate: Shaped as `b`. The result is `activation(alpha * a @ gate) * (alpha * a @ b + ...) + residual`.
+        residual: Broadcasts to the result, and takes the types of the bias.
+        groups: The number of rows of `a`, `[m, k]`, for each matrix of `b`, `[groups, k, n]`, in int32 or int64. Rows
+            after the last group are zeros in a new result, and stay as they are in `out`.
+        scale_a, scale_b, scale_gate: float32 factors of 8-bit operands, such as `quantize` gives.
 
     Raises:
         TypeError: An array holds a type that it may not.
@@ -59,13 +71,61 @@ def matmul(
         "full" if precision is None else precision,
     )
     result: Array
-    if _are_tensors(a, b, bias, out):
+    if not (gate is residual is groups is scale_a is scale_b is scale_gate is None):
+        extras = Extras(gate, residual, groups, scale_a, scale_b, scale_gate)
+        if are_tensors(a, b, bias, out, *extras):
+            import ferrogemm.torch._fused as fused
+
+            result = fused.matmul(a, b, bias, out, options, extras)  # type: ignore[arg-type, assignment]
+        else:
+            result = multiply(begin(a, b, bias, out, *extras), a, b, bias, out, options, extras)
+    elif are_tensors(a, b, bias, out) and b is not None:
         import ferrogemm.torch._matmul as tensors
 
         result = tensors.matmul(a, b, bias, out, options)  # type: ignore[arg-type, assignment]
     else:
         result = multiply(begin(a, b, bias, out), a, b, bias, out, options)
     return result
+
+
+def explain(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Any = None,
+    activation: Activation | None = None,
+    precision: Precision | None = None,
+    **extras: Any,
+) -> str:
+    """Says, for people to read, which kernels `matmul` would choose for the same arguments, and why."""
+    options, others = (alpha, beta, activation or "identity", precision or "full"), Extras(**extras)
+    reasons: str = multiply(begin(a, b, bias, out, *others), a, b, bias, out, options, others, explains=True)
+    return reasons
+
+
+def quantize(x: Array, dtype: Any = "float8_e4m3fn", *, block: Block | None = None) -> tuple[Array, Array]:
+    """Returns 8-bit values and float32 scales, whose product is close to `x`. They have no gradients.
+
+    Args:
+        x: An array of floats.
+        dtype: "float8_e4m3fn", "float8_e5m2" or "int8", or that type of NumPy or PyTorch.
+        block: How many rows and how many columns of a matrix share a scale: each 1, 128, or None for all. So
+            `(1, None)` gives each row a scale. Without a block, one scale serves the whole array.
+
+    >>> import numpy as np
+    >>> values, scales = quantize(np.array([[254.0, -10.0], [1.5, 63.5]]), "int8", block=(1, None))
+    >>> values.tolist(), scales.tolist()
+    ([[127, -5], [3, 127]], [[2.0], [0.5]])
+    """
+    arguments = x, quantized_dtype(dtype), block_sides(block)
+    if not are_tensors(x):
+        return convert(*arguments)
+    import ferrogemm.torch._quantize as tensors
+
+    return tensors.quantize(*arguments)  # type: ignore[arg-type, return-value]
 
 
 def attention(
@@ -107,7 +167,7 @@ def attention(
         raise ValueError(f"`dropout_p` is {dropout_p}; it must be from 0 to 1")
     arguments = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     result: Array
-    if _are_tensors(query, key, value, attn_mask):
+    if are_tensors(query, key, value, attn_mask):
         import ferrogemm.torch._attention as tensors
 
         result = tensors.attention(*arguments)  # type: ignore[arg-type, assignment]
@@ -116,7 +176,7 @@ def attention(
     return result
 
 
-def _are_tensors(first: object, second: object, third: object, fourth: object) -> bool:
+def are_tensors(first: object, *others: object) -> bool:
     """Whether all that are given are PyTorch's. This never imports it.
 
     Beside another library's arrays, a tensor is only memory, so it raises `TypeError` for one that is more than that.
@@ -124,14 +184,13 @@ def _are_tensors(first: object, second: object, third: object, fourth: object) -
     torch = sys.modules.get("torch")
     if torch is None:
         return False
-    if (
-        isinstance(first, torch.Tensor)
-        and isinstance(second, torch.Tensor)
-        and (third is None or isinstance(third, torch.Tensor))
-        and (fourth is None or isinstance(fourth, torch.Tensor))
-    ):
-        return True
-    for array in first, second, third, fourth:
+    if isinstance(first, torch.Tensor):
+        for other in others:
+            if other is not None and not isinstance(other, torch.Tensor):
+                break
+        else:
+            return True
+    for array in first, *others:
         if isinstance(array, torch.Tensor):
             from .torch._dispatch import are_plain
 

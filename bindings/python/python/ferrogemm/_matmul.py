@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
+from ._libraries import as_int32
 from ._libraries.call import Call
 from ._operand import Operand, Shape, broadcast_batches, with_advice
 
@@ -12,8 +13,26 @@ from ._operand import Operand, Shape, broadcast_batches, with_advice
 Options = tuple[float, float, str, str]
 
 
-def product_shape(a: Shape, b: Shape) -> Shape:
-    """NumPy's rule. A vector adds no axis to the result."""
+class Extras(NamedTuple):
+    """The arrays that most products lack. A product with none of them has None in this one's place."""
+
+    gate: Any = None
+    residual: Any = None
+    groups: Any = None
+    scale_a: Any = None
+    scale_b: Any = None
+    scale_gate: Any = None
+
+
+def product_shape(a: Shape, b: Shape, extras: Extras | None = None) -> Shape:
+    """NumPy's rule. A vector adds no axis to the result, and nor do groups."""
+    if extras and extras.groups is not None:
+        if len(a) != 2 or len(b) != 3 or tuple(extras.groups.shape) != (b[0],):
+            raise ValueError(
+                f"`a` has the shape {tuple(a)}, `b` {tuple(b)} and `groups` {tuple(extras.groups.shape)}; they must be"
+                " [m, k], [groups, k, n] and [groups]"
+            )
+        return product_shape(a, b)[1:]
     if not a or not b:
         raise ValueError(f"`{'b' if a else 'a'}` is a scalar; give a vector or a matrix")
     if a[-1] != b[-2 if len(b) > 1 else 0]:
@@ -23,37 +42,52 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_batches("`a` and `b`", tuple(a[:-2]), tuple(b[:-2])), *a[-2:-1], b[-1])
 
 
-def product_dtype(dtype: str, has_bias: bool, alpha: float, activation: str) -> str:
+def product_dtype(dtype: str, has_bias: bool, alpha: float, activation: str, extras: Extras | None = None) -> str:
     """Floats keep their type, and 8-bit operands give that of their sums."""
     if dtype == "int8":
-        return "float32" if has_bias or alpha != 1 or activation != "identity" else "int32"
+        has_terms = has_bias or any(array is not None for array in (extras._replace(groups=None) if extras else ()))
+        return "float32" if has_terms or alpha != 1 or activation != "identity" else "int32"
     return "float32" if dtype.startswith("float8") else dtype
 
 
-def multiply(call: Call, a: Any, b: Any, bias: Any, out: Any, options: Options) -> Any:
+def multiply(
+    call: Call,
+    a: Any,
+    b: Any,
+    bias: Any,
+    out: Any,
+    options: Options,
+    extras: Extras | None = None,
+    explains: bool = False,
+) -> Any:
+    """The product or, if it `explains`, the planner's reasons alone."""
     left, right = call.read("a", a), call.read("b", b)
     term = None if bias is None else call.read("bias", bias)
+    if extras:
+        arrays = extras._replace(groups=as_int32(extras.groups))._asdict().items()
+        extras = Extras(*(None if array is None else call.read(name, array) for name, array in arrays))
     alpha, beta, activation, _ = options
-    if out is None:
-        dtype = product_dtype(left.dtype, term is not None, alpha, activation)
-        out, target = call.new(product_shape(left.shape, right.shape), dtype)
-        _queue(call, left, right, term, target, options)
-        call.finish()
-        return call.result(out)
-    target = call.write("out", out, keep=beta != 0)
-    left, right = _apart(call, left, target), _apart(call, right, target)
-    _queue(call, left, right, term and _apart(call, term, target), target, options)
-    call.finish()
-    return out
-
-
-def _queue(call: Call, a: Operand, b: Operand, bias: Operand | None, out: Operand, options: Options) -> None:
+    is_new, groups = out is None, extras and extras.groups
+    if is_new:
+        dtype = product_dtype(left.dtype, term is not None, alpha, activation, extras)
+        out, target = call.new(product_shape(left.shape, right.shape, extras), dtype)
+    else:
+        target = call.write("out", out, keep=beta != 0 or groups is not None)
+        left, right, term = _apart(call, left, target), _apart(call, right, target), term and _apart(call, term, target)
+        extras = extras and Extras(*(operand and _apart(call, operand, target) for operand in extras))
     try:
-        _native.matmul(call.stream, a, b, bias, out, options)
+        reasons = _native.matmul(call.stream, (left, right, term), extras, target, options, explains)
     except TypeError as error:
-        if str(error).startswith("`out`"):
+        if str(error).startswith(("`out`", "`groups`", "`scale_")):
             raise
-        raise with_advice(error, "float64", a=a, b=b, bias=bias) from None
+        others = {"gate": extras.gate, "residual": extras.residual} if extras else {}
+        raise with_advice(error, "float64", a=left, b=right, bias=term, **others) from None
+    if explains:
+        return reasons
+    if is_new and groups:
+        _native.zero_past_groups(call.stream, groups, target)
+    call.finish()
+    return call.result(out) if is_new else out
 
 
 def _apart(call: Call, operand: Operand, out: Operand) -> Operand:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
-from ._matmul import Options
+from ._matmul import Extras, Options
 from ._operand import Operand
 from ._streams import Allocator
 
@@ -43,7 +43,16 @@ class Tensors:
         self, grad: Any, a: Any, b: Any, b_is_transposed: bool, wants_bias: bool, options: Options
     ) -> list[Any] | None: ...
 
-def matmul(stream: Stream, a: Operand, b: Operand, bias: Operand | None, out: Operand, options: Options) -> None: ...
+def matmul(
+    stream: Stream,
+    inputs: tuple[Operand, Operand, Operand | None],
+    extras: Extras | None,
+    out: Operand,
+    options: Options,
+    explains: bool,
+) -> str | None: ...
+def zero_past_groups(stream: Stream, groups: Operand, out: Operand) -> None: ...
+def quantize(stream: Stream, x: Operand, values: Operand, scales: Operand) -> None: ...
 def may_overlap(input: Operand, out: Operand) -> bool: ...
 def copy(stream: Stream, source: Operand, out: Operand) -> None: ...
 def attention(

@@ -138,6 +138,18 @@ pub struct Claim {
     pub barrier: u64,
 }
 
+/// A matrix whose rows after the last group become zeros.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct PastGroups {
+    pub groups: crate::abi::Segments,
+    pub out: u64,
+    /// Each below 2³¹.
+    pub sizes: [u32; 2],
+    pub stride_bytes: [i64; 2],
+    pub element_bytes: u32,
+}
+
 /// Moves one aligned unit between a dense array and the row of a table that an index names, at each step.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,19 @@ def begin(first: object, *others: object) -> Call:
         if other is not None and _kind_of(type(other)) is not kind:
             return DLPackCall(first)
     return kind(first)
+
+
+def as_int32(counts: Any) -> Any:
+    """Sizes or indices as the kernels read them, if they are in the type that libraries give integers by default.
+
+    What is out of range stays so, for the kernel to report.
+    """
+    if isinstance(counts, list | tuple):
+        counts = np.asarray(counts, None if counts else np.int32)
+    if not str(getattr(counts, "dtype", "")).endswith("int64") or not hasattr(counts, "clip"):
+        return counts
+    counts = counts.clip(0 if "uint" in str(counts.dtype) else -(2**31), 2**31 - 1)
+    return counts.int() if hasattr(counts, "int") else counts.astype(np.int32)
 
 
 def _find_kind(array: type) -> type[Call]:

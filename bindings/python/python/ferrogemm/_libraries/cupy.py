@@ -55,6 +55,7 @@ class CuPyCall(Call):
     def describe(self, name: str, array: Any, writing: bool) -> Operand:
         if array.data.device_id != self.device:
             raise other_device(name, f"GPU {array.data.device_id}", f"GPU {self.device}")
+        self.held.append(array)
         return describe_strided(name, array, array.data.ptr)
 
     def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:

@@ -77,7 +77,7 @@ class TorchCall(Call):
             if writing:
                 raise ValueError(f"`{name}` is a negated view, which cannot be written")
             array = array.resolve_neg()
-            self.held.append(array)
+        self.held.append(array)
         return Operand(array.data_ptr(), dtype_name(name, array), array.shape, array.stride())
 
     def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:

@@ -10,7 +10,7 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
     raise ImportError(f"ferrogemm needs PyTorch 2.4 or later, and this is {torch.__version__}")
 
 from .._api import attention, matmul
-from . import _attention  # noqa: F401
+from . import _attention, _fused, _quantize  # noqa: F401
 from ._layers import Linear, linear
 from ._switch import restore, switch_layers
 

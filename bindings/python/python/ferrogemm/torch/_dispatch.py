@@ -83,13 +83,12 @@ def _has_function_mode() -> bool:
     return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
 
 
-def needs_gradient(first: Tensor, second: Tensor, third: Tensor | None, fourth: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and (
-        first.requires_grad
-        or second.requires_grad
-        or (third is not None and third.requires_grad)
-        or (fourth is not None and fourth.requires_grad)
-    )
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], tags: tuple[torch.Tag, ...] = ()) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,51 +11,66 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import functional
 
 from .._libraries.torch import TORCH_DTYPES, dtype_name
-from .._matmul import Options, product_dtype
+from .._matmul import Extras, Options, product_dtype, product_shape
+from ._composed import compose
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "identity": lambda x: x,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
-    "silu": functional.silu,
-}
 _PRECISIONS = ("full", "split", "tf32", "fast_accumulation")
 # PyTorch multiplies no 8-bit types. These hold their sums as well as ours do.
 _WIDER = {torch.int8: torch.float64, torch.float8_e4m3fn: torch.float32, torch.float8_e5m2: torch.float32}
 
 
-def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options) -> Tensor:
+def matmul(
+    a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options, extras: Extras | None = None
+) -> Tensor:
     alpha, beta, activation, precision = options
-    if activation not in _ACTIVATIONS:
-        raise ValueError(f"`activation` is {activation!r}; it must be one of {list(_ACTIVATIONS)}")
     if precision not in _PRECISIONS:
         raise ValueError(f"`precision` is {precision!r}; it must be one of {list(_PRECISIONS)}")
-    dtype = TORCH_DTYPES[product_dtype(dtype_name("a", a), bias is not None, alpha, activation)]
+    dtype = TORCH_DTYPES[product_dtype(dtype_name("a", a), bias is not None, alpha, activation, extras)]
     if out is not None and not (out.dtype == dtype or (out.is_floating_point() and out.dtype not in _WIDER)):
         raise TypeError(f"`out` holds {out.dtype}, which cannot take a result of {dtype}")
     wider = _WIDER.get(a.dtype) if b.dtype in _WIDER else None
     if out is not None and out.dtype == torch.float32 and a.dtype == b.dtype and a.element_size() == 2:
         wider = torch.float32
+    if extras and extras.groups is not None:
+        product_shape(a.shape, b.shape, extras)
 
-    if wider is None and out is None:
-        result = torch.matmul(a, b)
-        dtype = result.dtype
-    else:
-        with torch._C._DisableAutocast():
-            result = torch.matmul(a, b) if wider is None else torch.matmul(a.to(wider), b.to(wider))
-    if out is not None and out.shape != result.shape:
-        raise ValueError(f"`out` has the shape {tuple(out.shape)}, and the product {tuple(result.shape)}")
-    if alpha != 1:
-        result = result * alpha
-    if out is not None and beta:
-        result = result + beta * out
-    if bias is not None:
-        result = result + bias
-    result = _ACTIVATIONS[activation](result)
+    def product(a: Tensor, b: Tensor, groups: Tensor | None) -> Tensor:
+        nonlocal dtype
+        if wider is None and out is None:
+            result = _product(a, b, groups)
+            dtype = result.dtype
+        else:
+            with torch._C._DisableAutocast():
+                result = _product(a, b, groups) if wider is None else _product(a.to(wider), b.to(wider), groups)
+        return result if alpha == 1 else result * alpha
+
+    result = compose(product, a, b, bias, activation, extras or Extras(), None if out is None else (beta, out))
     if out is not None:
         return out.copy_(result)
     return result if result.dtype == dtype else result.to(dtype)
+
+
+def _product(a: Tensor, b: Tensor, groups: Tensor | None) -> Tensor:
+    if groups is None:
+        return torch.matmul(a, b)
+    *parts, rest = _split(a, groups)
+    products = [part @ matrix for part, matrix in zip(parts, b.unbind(), strict=True)]
+    return torch.cat([*products, (products[0] if products else a).new_zeros(len(rest), b.shape[-1])])
+
+
+def products_of_groups(a: Tensor, b: Tensor, groups: Tensor) -> Tensor:
+    """For each group, the transpose of its rows of `a` times its rows of `b`."""
+    with torch._C._DisableAutocast():
+        return torch.stack([x.mT @ y for x, y in zip(_split(a, groups), _split(b, groups), strict=True)])[:-1]
+
+
+def _split(rows: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+    """Each group's rows, and then those that are left. This waits for the sizes."""
+    sizes = groups.tolist()
+    if min(sizes, default=0) < 0 or sum(sizes) > len(rows):
+        raise ValueError(f"`groups` holds {sizes}; none may be negative, nor their sum above the {len(rows)} rows")
+    parts: tuple[Tensor, ...] = rows.split([*sizes, len(rows) - sum(sizes)])
+    return parts
 
 
 def attention(

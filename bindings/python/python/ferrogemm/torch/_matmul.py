@@ -14,6 +14,8 @@ from ._autocast import autocast, register_autocast
 from ._dispatch import define, is_eager, is_recorded, needs_gradient
 from ._gradients import gradients, save
 
+NO_GRADIENTS_WITH_OUT = "a product with `out` has no gradients; leave `out` out, or call it under torch.no_grad()"
+
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options) -> Tensor:
     """`ferrogemm.matmul` on tensors."""
@@ -21,7 +23,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
         return _multiply_into(a, b, bias, out, options)
     if is_eager(a, b, bias):
         if torch._C._is_any_autocast_enabled():
-            a, b, bias, alpha, activation, precision = _cast(a, b, bias, options[0], *options[2:])
+            a, b, bias, alpha, activation, precision = cast(a, b, bias, options[0], *options[2:])
             options = (alpha, 0.0, activation, precision)
         return eager_product(a, b, bias, options)
     if is_recorded(a, b, bias):
@@ -31,7 +33,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
 
 def eager_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
     """For a call that `is_eager`, once autocast has been applied."""
-    result: Tensor = (_run_with_gradients if needs_gradient(a, b, bias, None) else _run)(a, b, bias, options)
+    result: Tensor = (_run_with_gradients if needs_gradient(a, b, bias) else _run)(a, b, bias, options)
     return result
 
 
@@ -43,7 +45,7 @@ def recorded_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options
 
 def _multiply_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, options: Options) -> Tensor:
     if needs_gradient(a, b, bias, out):
-        raise RuntimeError("a product with `out` has no gradients; leave `out` out, or call it under torch.no_grad()")
+        raise RuntimeError(NO_GRADIENTS_WITH_OUT)
     if is_eager(a, b, bias, out):
         _run_into(a, b, bias, out, *options)
     elif is_recorded(a, b, bias, out):
@@ -77,7 +79,7 @@ def _run_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, *options: 
     torch.autograd.graph.increment_version(out)
 
 
-def _cast(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> tuple[Any, ...]:
+def cast(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> tuple[Any, ...]:
     lowered = autocast(a)
     if lowered.dtype != a.dtype and precision in ("split", "tf32"):
         precision = "full"
@@ -124,7 +126,7 @@ _OPERATOR = define(
 torch.library.register_autograd(
     _OPERATOR, lambda ctx, grad: (*gradients(ctx, grad, matmul), None, None, None), setup_context=_save_for_operator
 )
-register_autocast(_OPERATOR, _cast)
+register_autocast(_OPERATOR, cast)
 
 _OPERATOR_INTO = define(
     "matmul_into(Tensor a, Tensor b, Tensor? bias, Tensor(a!) target, float alpha, float beta, str activation,"
