@@ -63,6 +63,7 @@ mod module;
 mod transfer;
 
 mod host_gemm;
+mod loss;
 
 // Adapters for other code.
 #[cfg(feature = "ndarray")]
@@ -80,6 +81,7 @@ pub use gpu::Gpu;
 pub use half::{bf16, f16};
 pub use host_gemm::HostGemm;
 pub use layout::Layout;
+pub use loss::LinearCrossEntropy;
 pub use memory::{Advice, Buffer, HostSlice, HostSliceMut, Location, Managed, Pinned};
 pub use module::{Function, KernelLaunch, Module};
 pub use occupancy::{Occupancy, SmResource, occupancy};

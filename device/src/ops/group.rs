@@ -37,7 +37,8 @@ impl Group {
     /// Gives every member the combination of all their values.
     ///
     /// # Safety
-    /// The whole CTA calls it, at most once for each `round`, 0 or 1. It has 512 bytes of dynamic shared memory.
+    /// The whole CTA calls it, in a `round`, 0 or 1, other than that of its last call. It has 512 bytes of dynamic
+    /// shared memory.
     #[inline(always)]
     pub unsafe fn combine<R: Real>(self, round: u32, value: R, combine: impl Fn(R, R) -> R) -> R {
         let value = butterfly(value, self.size(), &combine);

@@ -20,7 +20,7 @@ pub unsafe fn transfer<const SCATTER: bool>(params: &Indexed) {
             let mut rows = [0; BATCH];
             for i in 0..BATCH {
                 // SAFETY: a step of the walk has an index.
-                rows[i] = unsafe { load_index(indices, steps[i] < walk.steps, addresses[i][0]) };
+                rows[i] = unsafe { load_integer(indices.dtype, steps[i] < walk.steps, addresses[i][0]) };
             }
             let mut moves = [(false, 0, 0); BATCH];
             for i in 0..BATCH {
@@ -89,7 +89,7 @@ unsafe fn for_each_owner(params: &Claim, visit: impl Fn(u64, u32)) {
         |[step]| {
             let ([index, position], exists) = (params.walk.at(step), step < params.walk.steps);
             // SAFETY: a step of the walk has an index.
-            let row = unsafe { load_index(&params.indices, exists, index) };
+            let row = unsafe { load_integer(params.indices.dtype, exists, index) };
             if exists && let Some(owner) = owner_of(&params.indices, row) {
                 visit(owner, position as u32);
             }
@@ -118,16 +118,16 @@ unsafe fn sync_grid(counter: u64) {
 /// An index, widened so that a negative one is past the end of any table.
 ///
 /// # Safety
-/// If it `exists`, `address` is that of a live index of the type that `indices` names.
+/// If it `exists`, `address` is that of a live index of that type.
 #[inline(always)]
-unsafe fn load_index(indices: &Indices, exists: bool, address: u64) -> u64 {
-    let is_wide = by_dtype!(indices.dtype, {
+pub(super) unsafe fn load_integer(dtype: DType, exists: bool, address: u64) -> u64 {
+    let is_wide = by_dtype!(dtype, {
         I64 | U64 => true,
     } else I32 | U32 => false, never F16 | BF16 | F32 | F64 | I8 | U8 | I16 | U16 | Bool | E4M3 | E5M2);
     // SAFETY: the index is read only if it `exists`, and with the width of its type.
     let (narrow, wide) =
         unsafe { (load_if(exists && !is_wide, address, 4)[0], load_if(exists && is_wide, address, 8)) };
-    let narrow = if indices.dtype == DType::I32 { narrow as i32 as u64 } else { narrow.into() };
+    let narrow = if dtype == DType::I32 { narrow as i32 as u64 } else { narrow.into() };
     narrow | u64::from(wide[0]) | u64::from(wide[1]) << 32
 }
 

@@ -14,6 +14,7 @@ pub mod cast;
 pub mod copy;
 mod group;
 pub mod indexed;
+pub mod layer;
 pub mod past_groups;
 pub mod quantize;
 pub mod reduce;

@@ -44,6 +44,22 @@ pure! {
     fn log2(value: f32 as reg32) -> f32 as reg32 = "lg2.approx.ftz.f32 {}, {};";
     /// The reciprocal, within 1 ulp. Subnormals count as zero.
     fn reciprocal(value: f32 as reg32) -> f32 as reg32 = "rcp.approx.ftz.f32 {}, {};";
+    /// One over the square root, within 2 ulp.
+    fn rsqrt(value: f32 as reg32) -> f32 as reg32 = "rsqrt.approx.f32 {}, {};";
+}
+
+/// [`to_bf16_pair`] in a portable kernel. `portable` is the same bits, worked out without that instruction. From sm_90
+/// the instruction replaces them, and ptxas drops that work.
+#[inline(always)]
+pub fn to_bf16_pair_or(mut portable: u32, low: f32, high: f32) -> u32 {
+    // SAFETY: a function of its operands alone.
+    unsafe {
+        asm!(
+            "\n// sm_90: cvt.rn.bf16x2.f32 {0}, {2}, {1};\n",
+            inout(reg32) portable, in(reg32) low, in(reg32) high, options(pure, nomem, nostack),
+        )
+    };
+    portable
 }
 
 /// `value`, hidden from LLVM. A loop up to a hidden bound is not unrolled, which keeps cold code small.

@@ -17,6 +17,7 @@
 mod copy;
 mod elementwise;
 mod indexed;
+mod layer;
 mod nest;
 mod past_groups;
 mod quantize;
@@ -27,6 +28,7 @@ mod split;
 mod strips;
 
 pub(crate) use copy::{copy_strided, load_copies};
+pub use layer::*;
 pub use past_groups::zero_past_groups;
 pub(crate) use region::Region;
 pub(crate) use split::{Splitting, load_split, split_halves};
@@ -40,7 +42,7 @@ use ferrogemm_kernels::abi::ops::Reduction;
 use indexed::Lookup;
 use quantize::Quantization;
 
-/// The type of the indices of [`gather`] and [`scatter`]: `i32`, `u32`, `i64` or `u64`.
+/// The type of indices, positions and labels: `i32`, `u32`, `i64` or `u64`.
 pub trait Index: Element {}
 
 impl Index for i32 {}
@@ -244,7 +246,7 @@ fn reduce(stream: &Stream, reduction: Reduction, input: Operand, out: Operand) -
 }
 
 /// An input, broadcast to the sizes of the output.
-fn filling<'a>(name: &'static str, input: Operand<'a>, sizes: &[usize]) -> Result<Operand<'a>> {
+pub(crate) fn filling<'a>(name: &'static str, input: Operand<'a>, sizes: &[usize]) -> Result<Operand<'a>> {
     let layout = input.layout.broadcast(sizes).map_err(|_| {
         let rule = format!("counted from the last axis, each must be 1 or that of the output, {sizes:?}");
         Error::invalid(name, format!("has the sizes {:?}; {rule}", input.layout.sizes()))

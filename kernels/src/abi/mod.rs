@@ -8,6 +8,7 @@ pub mod gemv;
 pub mod hopper;
 mod kernel;
 pub mod ladder;
+pub mod layer;
 pub mod mma;
 pub mod ops;
 pub mod simt;
@@ -21,7 +22,7 @@ pub use kernel::{Arch, Entry, Kernel, Variant};
 /// Every kernel that ships.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = hopper::VARIANTS.iter().map(|variant| &variant.kernel.entry);
-    let kernels = kernels.chain(ops::kernels());
+    let kernels = kernels.chain(ops::kernels()).chain(layer::kernels());
     let kernels = kernels.chain(attention::kernels());
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));

@@ -99,11 +99,12 @@ pub static CLAIM: Kernel<Claim> = entry! {
     |params: &Claim| indexed::claim(params)
 };
 
+pub(super) fn all<P>(kernels: &'static [Kernel<P>]) -> impl Iterator<Item = &'static Entry> {
+    kernels.iter().map(|kernel| &kernel.entry)
+}
+
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
-    fn all<P>(kernels: &'static [Kernel<P>]) -> impl Iterator<Item = &'static Entry> {
-        kernels.iter().map(|kernel| &kernel.entry)
-    }
     let copies = all(&COPY_ROWS).chain(all(&TRANSPOSE_REGISTERS)).chain(all(&TRANSPOSE_SHARED)).chain(all(&CAST));
     let sums = all(&ADD).chain(all(&REDUCE)).chain(all(&SOFTMAX)).chain(all(&LONG_SOFTMAX));
     let single =

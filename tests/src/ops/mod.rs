@@ -5,6 +5,7 @@ pub mod array;
 mod copy;
 mod host_gemm;
 mod indexed;
+mod layer;
 mod quantize;
 mod softmax;
 
@@ -21,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         ("softmax", softmax::cases()),
         ("indexed", indexed::cases()),
         ("quantize", quantize::cases()),
+        ("layer", layer::cases()),
         ("host_gemm", host_gemm::cases()),
     ])
 }

@@ -1,9 +1,11 @@
 //! The parameters of the memory-bound kernels.
 
+mod layer;
 mod params;
 mod scaling;
 mod walk;
 
+pub use layer::*;
 pub use params::*;
 pub use scaling::*;
 pub use walk::{Axis, MAX_STEPS, Walk};
