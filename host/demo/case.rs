@@ -109,6 +109,8 @@ pub struct Case {
     pub b_transposed: bool,
     /// The order of the output, and of each operand that is not transposed.
     pub order: Order,
+    /// Whether the product is added to what the output holds: beta = 1.
+    pub accumulates: bool,
     pub bias: bool,
     pub activation: Activation,
     pub residual: bool,
@@ -135,6 +137,7 @@ impl Case {
             a_transposed: false,
             b_transposed: false,
             order: Order::RowMajor,
+            accumulates: false,
             bias: false,
             activation: Activation::Identity,
             residual: false,

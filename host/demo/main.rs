@@ -10,6 +10,7 @@ mod case;
 mod cublas;
 mod device;
 mod failure;
+mod foreign;
 mod gather;
 mod ladder;
 mod multiply;

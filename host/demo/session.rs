@@ -3,6 +3,7 @@
 use crate::{
     cublas::Cublas,
     failure::{Failure, Result},
+    foreign::Foreign,
 };
 use ferrogemm::{Error, Gpu, Stream};
 use std::cell::OnceCell;
@@ -10,6 +11,7 @@ use std::cell::OnceCell;
 pub struct Session {
     /// First, so that it is dropped before the stream it uses.
     cublas: OnceCell<Option<Cublas>>,
+    foreign: OnceCell<Foreign>,
     pub stream: Stream,
     pub gpu: Gpu,
     /// One line that says what does the work, and if that is the emulator, why.
@@ -41,7 +43,7 @@ impl Session {
             true => format!("Running in the CPU emulator, which checks results but times nothing, {reason}."),
             false => format!("Running on {}.", gpu.name()),
         };
-        Ok(Self { cublas: OnceCell::new(), stream: gpu.stream()?, gpu, banner })
+        Ok(Self { cublas: OnceCell::new(), foreign: OnceCell::new(), stream: gpu.stream()?, gpu, banner })
     }
 
     pub fn is_emulated(&self) -> bool {
@@ -56,6 +58,14 @@ impl Session {
     pub fn memory_bytes(&self) -> Result<f64> {
         let memory = self.gpu.memory()?;
         Ok((memory.free + memory.pooled) as f64)
+    }
+
+    /// The kernel that goes between calls, made and timed on first use.
+    pub fn foreign(&self) -> Result<&Foreign> {
+        match self.foreign.get() {
+            Some(foreign) => Ok(foreign),
+            None => Foreign::new(&self.stream).map(|foreign| self.foreign.get_or_init(|| foreign)),
+        }
     }
 
     /// cuBLAS, started on first use, if this is a GPU and it is installed.

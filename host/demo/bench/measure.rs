@@ -22,6 +22,8 @@ use ferrogemm::{
 
 pub struct Method {
     pub effort: Effort,
+    /// Run a foreign kernel before each call.
+    pub in_model: bool,
     /// Leave out the kernels that only Hopper runs.
     pub portable: bool,
     /// Time the host's part of a call, not the GPU's.
@@ -36,11 +38,27 @@ pub struct Method {
 impl Default for Method {
     fn default() -> Self {
         let effort = Effort::CAREFUL;
-        Self { effort, portable: false, host_cost: false, variants: 0, labels: Vec::new(), explain: false }
+        Self {
+            effort,
+            in_model: false,
+            portable: false,
+            host_cost: false,
+            variants: 0,
+            labels: Vec::new(),
+            explain: false,
+        }
     }
 }
 
 impl Method {
+    /// The seconds of one call of each contender: see [`timing::race`].
+    pub fn race(&self, session: &Session, contenders: &[Contender], cycle: usize, effort: Effort) -> Result<Vec<f64>> {
+        match self.in_model {
+            true => session.foreign()?.race(&session.stream, contenders, cycle, effort),
+            false => timing::race(&session.stream, contenders, cycle, effort),
+        }
+    }
+
     /// The planner's choice, then the other candidates that are to be timed.
     pub fn candidates<T: Input>(&self, stream: &Stream, problem: &Problem<T>) -> Result<Vec<Candidate>> {
         let mut candidates = problem.with_gemm(0, |gemm, out| internal::candidates(&gemm, stream, &out))?;
@@ -91,10 +109,10 @@ fn fill<T: Input>(row: &mut Row, session: &Session, problem: &Problem<T>, method
     }
     let is_timed = !session.is_emulated() && problem.case.tally != Tally::Accuracy;
     if is_timed {
-        time(row, stream, problem, checked.is_ok().then_some(&ours), &peers, method)?;
+        time(row, session, problem, checked.is_ok().then_some(&ours), &peers, method)?;
     }
     if method.variants > 0 && problem.case.tally != Tally::Accuracy {
-        row.variants = variants::measure(session, problem, candidates.as_deref().unwrap_or_default(), method.effort);
+        row.variants = variants::measure(session, problem, candidates.as_deref().unwrap_or_default(), method);
     }
     checked
 }
@@ -124,7 +142,7 @@ fn accuracy<T: Input>(stream: &Stream, problem: &Problem<T>, ours: Contender, pe
 /// Without `ours`, the peers are timed alone.
 fn time<T: Input>(
     row: &mut Row,
-    stream: &Stream,
+    session: &Session,
     problem: &Problem<T>,
     ours: Option<Contender>,
     peers: &[Peer],
@@ -132,7 +150,7 @@ fn time<T: Input>(
 ) -> Result<()> {
     // Graphs of single calls are among a grouped product's peers, and a graph cannot be captured into another.
     // So each call of ours is a graph's launch too.
-    let is_grouped = problem.case.is_grouped();
+    let (stream, is_grouped) = (&session.stream, problem.case.is_grouped());
     let effort = Effort { graphs: method.effort.graphs && !is_grouped, ..method.effort };
     let capture = |ours: Contender| timing::capture(stream, |stream| ours(stream, 0));
     let graph = ours.filter(|_| is_grouped && method.effort.graphs).map(capture).transpose()?;
@@ -144,7 +162,7 @@ fn time<T: Input>(
     let mut seconds = match (contenders.is_empty(), method.host_cost) {
         (true, _) => Vec::new(),
         (_, true) => host_cost::race(stream, &contenders, effort)?,
-        (_, false) => timing::race(stream, &contenders, problem.cycle(), effort)?,
+        (_, false) => method.race(session, &contenders, problem.cycle(), effort)?,
     };
     row.seconds = ours.map(|_| seconds.remove(0));
     row.peers = peers.iter().map(|peer| peer.name).zip(seconds).collect();

@@ -1,5 +1,6 @@
 //! `gemm-demo bench`: checks and times suites of shapes, beside cuBLAS.
 
+mod drawn;
 mod formats;
 mod host_cost;
 mod host_gemm;
@@ -48,9 +49,15 @@ pub struct Arguments {
     /// For `custom`: the arithmetic
     #[arg(long, default_value = "full", requires = "shapes")]
     precision: Precision,
-    /// For `random`: the seed [default: a fresh one]
+    /// For `random`, `layers` and `sweep`: the seed [default: a fresh one]
     #[arg(long)]
     seed: Option<u64>,
+    /// For `sweep`: how many rows to draw
+    #[arg(long, value_name = "N", default_value = "2000", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rows: u32,
+    /// Time calls as a model makes them: each after another library's kernel, and on weights that are not in L2
+    #[arg(long)]
+    in_model: bool,
     /// Print JSON on stdout, and the table on stderr
     #[arg(long)]
     json: bool,
@@ -119,6 +126,12 @@ impl Arguments {
         rows.into_iter().filter(wanted).step_by(self.every.get()).collect()
     }
 
+    fn cases(&self, suite: Suite, seed: u64, custom: &[Case]) -> Vec<Case> {
+        // cuBLAS's grouped call is bound to one set of weights.
+        let cooled = |case: Case| Case { rotate_b: case.rotate_b || (self.in_model && !case.is_grouped()), ..case };
+        self.select(suite.cases(seed, self.rows as usize, custom), Case::name).into_iter().map(cooled).collect()
+    }
+
     fn effort(&self, suite: Suite) -> Effort {
         let effort = if self.quick { suite.effort().quick() } else { suite.effort() };
         let burst_seconds = self.burst.map_or(effort.burst_seconds, |milliseconds| f64::from(milliseconds) / 1e3);
@@ -128,6 +141,7 @@ impl Arguments {
     fn method(&self, suite: Suite) -> Method {
         Method {
             effort: self.effort(suite),
+            in_model: self.in_model,
             portable: suite == Suite::Portable,
             host_cost: suite == Suite::Calls,
             variants: self.variants.map_or(0, |best| best.map_or(usize::MAX, NonZeroUsize::get)),
@@ -144,7 +158,7 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         return memory_bound::run(arguments, emulate);
     }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let select = |&suite: &Suite| (suite, arguments.select(suite.cases(seed, &custom), Case::name));
+    let select = |&suite: &Suite| (suite, arguments.cases(suite, seed, &custom));
     let suites: Vec<_> = arguments.suites.iter().map(select).filter(|(_, cases)| !cases.is_empty()).collect();
     if suites.is_empty() {
         return Err(arguments.nothing_selected());
@@ -162,13 +176,13 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     let mut report = Report::new(&session, arguments.json);
     report.say(&session.banner);
     for (suite, cases) in suites {
-        let remark = match suite {
-            Suite::Random => format!("--seed {seed}"),
-            Suite::Calls => "the host's time for one call".to_owned(),
-            _ => String::new(),
-        };
-        report.begin(&suite.name(), &remark, cases.len());
-        report.set_seed((suite == Suite::Random).then_some(seed));
+        let remarks = [
+            suite.is_drawn().then(|| format!("--seed {seed}")),
+            (suite == Suite::Calls).then(|| "the host's time for one call".to_owned()),
+            (suite != Suite::Calls && arguments.in_model).then(|| "as in a model".to_owned()),
+        ];
+        report.begin(&suite.name(), &remarks.into_iter().flatten().collect::<Vec<_>>().join(", "), cases.len());
+        report.set_seed(suite.is_drawn().then_some(seed));
         let method = arguments.method(suite);
         let run = |cases: &[Case]| with_dtype!(cases[0].dtype, run_cases(&session, cases, &method, &mut report));
         if let Err(failure) = cases.chunk_by(|a, b| (a.dtype, a.data) == (b.dtype, b.data)).try_for_each(run) {

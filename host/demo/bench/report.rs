@@ -2,6 +2,7 @@
 
 use super::plot::{self, Panel};
 pub use super::row::{Outcome, Row};
+use super::{drawn, suites::Suite};
 use crate::{
     case::{Case, Tally},
     failure::{Failure, Result},
@@ -10,7 +11,7 @@ use crate::{
 };
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 /// The geometric mean of some rows' figures, and the worst of them.
 struct Summary<'r> {
@@ -48,7 +49,8 @@ struct Section {
 impl Section {
     /// Each figure's key in JSON, what the text adds to the suite's name for it, and the figure.
     fn summaries(&self) -> impl Iterator<Item = (&'static str, &'static str, Summary<'_>)> {
-        let is_aligned = |row: &&Row| self.seed.is_some() && row.case.as_ref().is_some_and(Case::is_aligned);
+        let is_aligned =
+            |row: &&Row| self.name == Suite::Random.name() && row.case.as_ref().is_some_and(Case::is_aligned);
         let [all, blocks] = [Tally::Speed, Tally::BlockScaled].map(|tally| self.ratios(tally));
         let aligned = Summary::of(self.rows.iter().filter(is_aligned), Row::ratio);
         // cuBLAS has no grouped call for fp8, which flatters those rows.
@@ -71,6 +73,18 @@ impl Section {
         Summary::of(self.rows.iter().filter(|row| row.tally() == tally), Row::ratio)
     }
 
+    /// Of a sweep: each kind's figures, the lowest mean first.
+    fn kinds(&self) -> Vec<(String, Summary<'_>)> {
+        let mut kinds = BTreeMap::<String, Vec<&Row>>::new();
+        for row in self.rows.iter().filter(|_| self.name == Suite::Sweep.name()) {
+            row.case.iter().flat_map(drawn::kinds).for_each(|kind| kinds.entry(kind).or_default().push(row));
+        }
+        let timed = kinds.into_iter().filter_map(|(kind, rows)| Some((kind, Summary::of(rows, Row::ratio)?)));
+        let mut kinds: Vec<_> = timed.collect();
+        kinds.sort_by(|(_, one), (_, other)| one.mean.total_cmp(&other.mean));
+        kinds
+    }
+
     /// The row whose error is the largest multiple of the peer's.
     fn worst_error(&self) -> Option<(f64, &str)> {
         let ratios = self.rows.iter().filter_map(|row| Some((row.accuracy.as_ref()?.ratio()?, row.name.as_str())));
@@ -80,6 +94,7 @@ impl Section {
     fn json(&self) -> Value {
         let mut section = json!({ "name": self.name, "seed": self.seed });
         self.summaries().for_each(|(key, _, summary)| section[key] = summary.json());
+        self.kinds().iter().for_each(|(kind, summary)| section["kinds"][kind] = summary.json());
         self.worst_error().into_iter().for_each(|(ratio, _)| section["worst_error_ratio"] = json!(ratio));
         section
     }
@@ -174,6 +189,9 @@ impl Report {
         self.progress.finish_and_clear();
         self.say("");
         for section in &self.sections {
+            for (kind, summary) in section.kinds() {
+                self.say(&format!("{kind:<26} {} ({})", summary.text(), summary.worst_name));
+            }
             for (_, title, summary) in section.summaries() {
                 self.say(&format!("{}{title}: {} ({})", section.name, summary.text(), summary.worst_name));
             }
@@ -210,5 +228,18 @@ mod tests {
         assert_eq!((summary.rows, summary.worst, summary.worst_name), (2, 0.5, "slow"));
         assert!((summary.mean - 2.0).abs() < 1e-12);
         assert!(Summary::of(&rows[2..], Row::ratio).is_none());
+    }
+
+    #[test]
+    fn a_sweep_lists_its_slowest_kind_first() {
+        let row = |case: &Case| {
+            let is_slow = drawn::kinds(case)[0] == "f32 tall odd";
+            Row { seconds: Some(if is_slow { 4.0 } else { 1.0 }), peers: vec![("peer", 1.0)], ..Row::of(case) }
+        };
+        let rows = drawn::sweep(1, 500).iter().map(row).collect();
+        let section = Section { name: "sweep".into(), seed: Some(1), rows };
+        let (kind, summary) = &section.kinds()[0];
+        assert_eq!((kind.as_str(), summary.worst), ("f32 tall odd", 0.25));
+        assert_eq!(section.json()["kinds"][kind]["worst"], 0.25);
     }
 }

@@ -1,6 +1,6 @@
 //! The suites, and the cases in each.
 
-use super::formats;
+use super::{drawn, formats};
 use crate::{
     case::{Case, Order},
     number::{
@@ -46,6 +46,12 @@ pub enum Suite {
     Portable,
     /// 200 bf16 shapes drawn from a seed
     Random,
+    /// 200 linear layers drawn from a seed, with 1 to 3000 tokens, in bf16
+    Layers,
+    /// Products of every type, form, layout, alignment and epilogue, drawn from a seed and summed up by kind
+    Sweep,
+    /// The products of a training step of Llama-3.2-1B on 8192 tokens, in bf16
+    Training,
     /// What a repeated call costs the host
     Calls,
     /// Add, copy, transpose, AoS↔SoA, sum and softmax on 1 GiB of f32, against the nominal bandwidth
@@ -73,12 +79,17 @@ impl Suite {
         match self {
             Self::Square | Self::Portable => Effort::CAREFUL,
             Self::F32 | Self::Split | Self::Tf32 | Self::F64 | Self::Fp8 | Self::Int8 => Effort::CAREFUL,
+            Self::Sweep => Effort::NORMAL.quick(),
             _ => Effort::NORMAL,
         }
     }
 
-    /// `seed` is for [`Self::Random`], and `custom` for [`Self::Custom`].
-    pub fn cases(self, seed: u64, custom: &[Case]) -> Vec<Case> {
+    pub fn is_drawn(self) -> bool {
+        matches!(self, Self::Random | Self::Layers | Self::Sweep)
+    }
+
+    /// `seed` is for those that are drawn, `rows` for [`Self::Sweep`], and `custom` for [`Self::Custom`].
+    pub fn cases(self, seed: u64, rows: usize, custom: &[Case]) -> Vec<Case> {
         match self {
             Self::Square => cubes(&[F16, Bf16], &SIDES, &LAYOUTS),
             Self::F32 => cubes(&[F32], &SIDES, &LAYOUTS),
@@ -95,7 +106,10 @@ impl Suite {
             Self::Fused => fused(),
             Self::Gated => gated(),
             Self::Portable => cubes(&[F16, Bf16], &[4096], &LAYOUTS),
-            Self::Random => random(seed),
+            Self::Random => drawn::random(seed),
+            Self::Layers => drawn::layers(seed),
+            Self::Sweep => drawn::sweep(seed, rows),
+            Self::Training => training(),
             Self::Calls => calls(),
             Self::Custom => custom.to_vec(),
             Self::Ops | Self::OpsExtra | Self::Host => Vec::new(),
@@ -136,6 +150,25 @@ fn llm() -> Vec<Case> {
         [1, 16, 64, 128, 512, 4096].map(|tokens| Case { rotate_b: true, ..linear(&origin, [tokens, n, k]) })
     };
     listed(include_str!("shapes/llm.csv")).flat_map(layer).collect()
+}
+
+/// Each layer's output, and the gradients of its input and of its weights; each of them also added to a matrix.
+fn training() -> Vec<Case> {
+    const TOKENS: usize = 8192;
+    let layers =
+        [("q", 2048, 2048), ("kv", 512, 2048), ("up", 8192, 2048), ("down", 2048, 8192), ("head", 128_256, 2048)];
+    let products = |(layer, outputs, inputs)| {
+        let case = |what: &str, sizes, layout| linear(&format!("{layer} {what}"), sizes).transposed(layout);
+        [
+            case("forward", [TOKENS, outputs, inputs], NT),
+            case("input", [TOKENS, inputs, outputs], NN),
+            case("weights", [outputs, inputs, TOKENS], TN),
+            Case { residual: true, ..case("forward+residual", [TOKENS, outputs, inputs], NT) },
+            Case { accumulates: true, ..case("input+beta", [TOKENS, inputs, outputs], NN) },
+            Case { accumulates: true, ..case("weights+beta", [outputs, inputs, TOKENS], TN) },
+        ]
+    };
+    layers.into_iter().flat_map(products).filter(|case| !case.residual || case.n == 2048).collect()
 }
 
 fn odd() -> Vec<Case> {
@@ -208,26 +241,13 @@ fn calls() -> Vec<Case> {
     cases
 }
 
-/// Sides are log-uniform from 1 to 16384. Half of the shapes are above 2 GFLOP, and half of each half are aligned.
-fn random(seed: u64) -> Vec<Case> {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut draw = |large: bool, aligned: bool| loop {
-        let sides = [(); 3].map(|()| 16384f64.powf(random.f64()).round() as usize);
-        let case = Case::new(Bf16, sides.map(|side| side.next_multiple_of(if aligned { 8 } else { 1 })));
-        if (case.flops() > 2e9) == large && case.is_aligned() == aligned {
-            return case.transposed(LAYOUTS[random.usize(..LAYOUTS.len())]);
-        }
-    };
-    (0..200).map(|index| draw(index % 2 == 1, index % 4 < 2)).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_lists_are_whole() {
-        let count = |suite: Suite| suite.cases(0, &[]).len();
+        let count = |suite: Suite| suite.cases(0, 0, &[]).len();
         assert_eq!([Suite::Square, Suite::Deepbench, Suite::Llm].map(count), [24, 248, 120]);
     }
 
@@ -238,17 +258,5 @@ mod tests {
             assert_eq!(case.b().leading(), if case.b_transposed { case.n } else { case.k });
             assert_eq!(case.out().leading(), case.m);
         }
-    }
-
-    #[test]
-    fn random_shapes_fill_four_equal_groups_and_follow_the_seed() {
-        let cases = random(7);
-        for group in [(false, false), (false, true), (true, false), (true, true)] {
-            assert_eq!(cases.iter().filter(|case| (case.flops() > 2e9, case.is_aligned()) == group).count(), 50);
-        }
-        assert!(cases.iter().flat_map(|case| [case.m, case.n, case.k]).all(|side| (1..=16384).contains(&side)));
-        let names = |seed| random(seed).iter().map(Case::name).collect::<Vec<_>>();
-        assert_eq!(names(7), names(7));
-        assert_ne!(names(7), names(8));
     }
 }

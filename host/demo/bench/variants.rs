@@ -1,5 +1,6 @@
 //! Times each kernel that the planner weighed, to show how good its cost model is.
 
+use super::measure::Method;
 use crate::{
     failure::Result,
     number::Input,
@@ -38,7 +39,7 @@ pub fn measure<T: Input>(
     session: &Session,
     problem: &Problem<T>,
     candidates: &[Candidate],
-    effort: Effort,
+    method: &Method,
 ) -> Vec<Variant> {
     let stream = &session.stream;
     let mut variants = Vec::new();
@@ -60,9 +61,9 @@ pub fn measure<T: Input>(
         let contender = |&rank: &usize| move |stream: &Stream, call| run(stream, problem, &candidates[rank], call);
         let runs: Vec<_> = ranks.iter().map(contender).collect();
         let contenders: Vec<_> = runs.iter().map(|run| run as Contender).collect();
-        timing::race(stream, &contenders, problem.cycle(), effort)
+        method.race(session, &contenders, problem.cycle(), effort)
     };
-    if let Err(failure) = refine(&mut variants, effort, race) {
+    if let Err(failure) = refine(&mut variants, method.effort, race) {
         variants.iter_mut().for_each(|variant| variant.seconds = None);
         variants[0].failure = Some(format!("while the variants raced: {failure}"));
     }

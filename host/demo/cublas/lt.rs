@@ -126,7 +126,8 @@ impl<'c> Plan<'c> {
     pub unsafe fn run(&self, stream: Handle, product: &Product, call: usize) -> Result<()> {
         let Cublas { api, handle, workspace, .. } = self.cublas;
         let ([a, b], out, [zero, one]) = (product.operands(call), product.addresses.out, product.zero_and_one());
-        let (beta, c) = if product.case.residual { (one, product.addresses.residual) } else { (zero, out) };
+        let beta = if product.case.residual || product.case.accumulates { one } else { zero };
+        let c = if product.case.residual { product.addresses.residual } else { out };
         let [a_layout, b_layout, out_layout] = self.layouts.each_ref().map(|layout| layout.handle);
         // SAFETY: the layouts were made from this product, so cuBLASLt stays within its operands, which are valid on
         // the live `stream`. `self` owns the descriptors and borrows the handle and its workspace.

@@ -130,6 +130,7 @@ impl Cublas {
         let [lda, ldb, ldc] = product.matrices().map(|matrices| matrices.leading() as i32);
         let [sa, sb, sc] = product.matrices().map(|matrices| matrices.strides()[0] as i64);
         let ([zero, one], algorithm) = (product.zero_and_one(), api::DEFAULT_ALGORITHM);
+        let beta = if case.accumulates { one } else { zero };
         // SAFETY: the sizes and strides are those of the packed matrices at these addresses, so cuBLAS stays within
         // them. The scalars outlive the call, and the handle's stream is alive.
         unsafe {
@@ -137,13 +138,13 @@ impl Cublas {
                 1 => call!(
                     api,
                     cublasGemmEx(
-                        *handle, ta, tb, m, n, k, one, a, t, lda, b, t, ldb, zero, c, tc, ldc, compute, algorithm
+                        *handle, ta, tb, m, n, k, one, a, t, lda, b, t, ldb, beta, c, tc, ldc, compute, algorithm
                     )
                 ),
                 batch => call!(
                     api,
                     cublasGemmStridedBatchedEx(
-                        *handle, ta, tb, m, n, k, one, a, t, lda, sa, b, t, ldb, sb, zero, c, tc, ldc, sc, batch,
+                        *handle, ta, tb, m, n, k, one, a, t, lda, sa, b, t, ldb, sb, beta, c, tc, ldc, sc, batch,
                         compute, algorithm
                     )
                 ),

@@ -61,7 +61,7 @@ fn product(random: &mut Rng, format: &str, large: bool) -> Option<String> {
     let mut line =
         format!("gemm {format} m={m} n={n} k={k} batch={} groups={groups}", if batch > 1 { batch } else { 0 });
     let [a_t, b_t] = if is_8_bit || groups > 0 { [0.1, 0.9] } else { [0.3, 0.6] };
-    line += &some_of(random, &[("a_t", a_t), ("b_t", b_t), ("out_t", 0.2), ("cold", if m <= 128 { 0.3 } else { 0.0 })]);
+    line += &some_of(random, &[("a_t", a_t), ("b_t", b_t), ("out_t", 0.2)]);
     let scaling = match format {
         "int8" => one_of(random, &["", " tensor_scales", " row_scales"]),
         _ if is_8_bit => one_of(random, &[" tensor_scales", " row_scales", " block_scales"]),

@@ -12,6 +12,7 @@ use crate::failure::{Failure, Result};
 use crate::session::Session;
 use arena::Arena;
 use ferrogemm::internal::{self, COSTS, Modelled, abi};
+use race::Race;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// The seed of the draw [default: a fresh one]
     #[arg(long)]
     seed: Option<u64>,
+    /// Keep only workloads whose line has each of these words, as in `gemm,bf16`; repeat it to keep more
+    #[arg(long, value_name = "WORDS")]
+    filter: Vec<String>,
     /// First time the rows of the benchmark suites, which a fit is judged on but not fitted to
     #[arg(long)]
     suites: bool,
@@ -66,13 +70,26 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         workload.bytes().iter().sum::<usize>() <= most_bytes && !(workload.has("gate") && workload.element_bytes == 1)
     };
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let named = arguments.suites.then(suites::workloads).into_iter().flatten().filter(|(_, workload)| suits(workload));
-    let drawn = draw::workloads(seed).filter(suits).take(arguments.workloads.unwrap_or(usize::MAX));
+    let wanted = |workload: &Workload| {
+        let line = workload.to_string();
+        let matches = |words: &String| words.split(',').all(|word| line.split([' ', '=']).any(|part| part == word));
+        suits(workload) && (arguments.filter.is_empty() || arguments.filter.iter().any(matches))
+    };
+    let has_time = || start.elapsed().as_secs() < arguments.seconds.into();
+    let named = arguments.suites.then(suites::workloads).into_iter().flatten().filter(|(_, workload)| wanted(workload));
+    let drawn = draw::workloads(seed).take_while(|_| has_time()).filter(wanted);
+    let drawn = drawn.take(arguments.workloads.unwrap_or(usize::MAX));
     let all = named.chain(drawn.map(|workload| (DRAWN.to_owned(), workload)));
 
     let (mut arena, mut random) = (Arena::new(stream, session.l2_bytes())?, fastrand::Rng::with_seed(seed));
-    let (mut rows, mut plans_run) = (0, 0);
-    for (suite, workload) in all.take_while(|_| start.elapsed().as_secs() < arguments.seconds.into()) {
+    let (mut rows, mut plans_run, mut running) = (0, 0, None);
+    let blame = |workload: &Workload, failure| Failure::Wrong(format!("{workload}: {failure}"));
+    let mut write = |(suite, workload, tags, race): (String, Workload, Vec<u32>, Race)| {
+        let seconds = race.finish(&session).map_err(|failure| blame(&workload, failure))?;
+        let times = tags.into_iter().zip(seconds).collect();
+        file.write_all(format!("{}\n", Row { suite, workload, times }).as_bytes()).map_err(in_file)
+    };
+    for (suite, workload) in all.take_while(|_| has_time()) {
         // A refit could only choose a suite's plan among the best.
         let most = arguments.plans.get();
         let counts = [most.div_ceil(2), if suite == DRAWN { most / 2 } else { 0 }];
@@ -80,12 +97,13 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         if plans.is_empty() {
             continue;
         }
-        let seconds = race::race(stream, &workload, &arena.fill(&workload)?, &plans)
-            .map_err(|failure| Failure::Wrong(format!("{workload}: {failure}")))?;
-        let times = plans.iter().map(|(plan, _)| tag(plan)).zip(seconds).collect();
-        file.write_all(format!("{}\n", Row { suite, workload, times }).as_bytes()).map_err(in_file)?;
+        let race = Race::start(&session, &workload, &arena.fill(&workload)?, &plans);
+        let (race, tags) =
+            (race.map_err(|failure| blame(&workload, failure))?, plans.iter().map(|(plan, _)| tag(plan)));
+        running.replace((suite, workload, tags.collect(), race)).map_or(Ok(()), &mut write)?;
         (rows, plans_run) = (rows + 1, plans_run + plans.len());
     }
+    running.map_or(Ok(()), write)?;
     println!("Ran {plans_run} plans of {rows} workloads, with --seed {seed}.");
     Ok(())
 }

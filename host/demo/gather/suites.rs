@@ -9,9 +9,9 @@ use ferrogemm::Activation;
 
 /// Each with its suite's name.
 pub fn workloads() -> Vec<(String, Workload)> {
-    let of_gpu = Suite::value_variants().iter().filter(|&&suite| suite != Suite::Calls);
+    let of_gpu = Suite::value_variants().iter().filter(|&&suite| ![Suite::Calls, Suite::Sweep].contains(&suite));
     let products = of_gpu.flat_map(|&suite| {
-        let timed = suite.cases(0, &[]).into_iter().filter(|case| case.tally != Tally::Accuracy);
+        let timed = suite.cases(0, 0, &[]).into_iter().filter(|case| case.tally != Tally::Accuracy);
         timed.map(move |case| (suite.name(), product(&case, suite == Suite::Portable)))
     });
     let parse = |(suite, line): (String, String)| (suite, line.parse().expect("a suite's line has only known words"));
@@ -40,7 +40,7 @@ fn product(case: &Case, portable: bool) -> String {
         ("tensor_scales", case.scaling == Some(Scaling::Tensor)),
         ("row_scales", case.scaling == Some(Scaling::Rows)),
         ("block_scales", matches!(case.scaling, Some(Scaling::Blocks(_)))),
-        ("cold", case.rotate_b),
+        ("beta", case.accumulates),
         ("portable", portable),
     ];
     let words: String = words.iter().filter(|(_, holds)| *holds).map(|(word, _)| format!(" {word}")).collect();
@@ -61,7 +61,7 @@ fn attention() -> Vec<(String, String)> {
     for batch in [1, 4, 16, 32] {
         rows.extend([8192, 16384, 65536].map(|keys| {
             let sizes = format!("batch={batch} heads=32 kv_heads=8 queries=1 keys={keys} size=128");
-            ("decoding".into(), format!("attention bf16 {sizes} cold"))
+            ("decoding".into(), format!("attention bf16 {sizes}"))
         }));
     }
     rows

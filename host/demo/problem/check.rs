@@ -59,7 +59,7 @@ impl<T: Input> Problem<'_, T> {
     }
 
     /// What `run` writes at each reference's sample. The rows that hold them are marked first, and must come back
-    /// with no mark left.
+    /// with no mark left. If the product is added to them, they get known values instead.
     fn sampled_output(&self, stream: &Stream, run: impl FnOnce() -> Result<()>) -> Result<Vec<T::Out>> {
         let (out, samples) = (self.case.out(), || self.references().iter().map(Reference::sample));
         let length = out.leading();
@@ -69,7 +69,11 @@ impl<T: Input> Problem<'_, T> {
         starts.dedup();
         let row_at = |start: usize| Layout::packed([length]).offset(start);
 
-        let mut rows = vec![vec![T::Out::UNWRITTEN; length]; starts.len()];
+        let before = |offset| match self.case.accumulates {
+            true => T::Out::from_sample(self.pool.value(offset)),
+            false => T::Out::UNWRITTEN,
+        };
+        let mut rows: Vec<Vec<_>> = starts.iter().map(|&start| (start..start + length).map(before).collect()).collect();
         for (&start, values) in starts.iter().zip(&rows) {
             stream.write(values, self.pool.output.borrow_mut().view_mut(row_at(start))?)?;
         }
@@ -119,8 +123,11 @@ impl<T: Input> Problem<'_, T> {
             let scale = |side: usize| scales.as_ref().map(|pair| &pair[side] as Elements);
             let gate = elements(case.b(), placement.b + placement.b_stride / 2);
             let residual = elements(case.out(), placement.residual);
+            let before = elements(case.out(), 0);
             let bias = |[_, _, column]: [usize; 3]| self.pool.value(placement.bias + column);
             let product = Product {
+                beta: u8::from(case.accumulates).into(),
+                before: &before,
                 gate: case.gate.then_some(&gate as Elements),
                 bias: case.bias.then_some(&bias as Elements),
                 residual: case.residual.then_some(&residual as Elements),

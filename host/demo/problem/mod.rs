@@ -20,6 +20,8 @@ use std::cell::OnceCell;
 
 /// Operands start on multiples of this many elements, as if each had an allocation of its own.
 const ALIGNMENT: usize = 256;
+/// A burst reads every copy of B, so they are limited. Those of a B under half a megabyte may then stay in L2.
+const MOST_COPIES: usize = 128;
 
 /// Where each operand starts among the pool's inputs. A is first.
 #[derive(Clone, Copy)]
@@ -39,8 +41,8 @@ impl Placement {
         let residual = bias + room(case.bias, case.n);
         let b = residual + room(case.residual, case.out().elements());
         let b_stride = room(true, case.b().elements()) + room(case.gate, case.b().elements());
-        let b_copies = if case.rotate_b { (3 * l2_bytes).div_ceil(b_stride * case.dtype.bytes()).max(1) } else { 1 };
-        Self { bias, residual, b, b_copies, b_stride }
+        let b_copies = if case.rotate_b { (3 * l2_bytes).div_ceil(b_stride * case.dtype.bytes()) } else { 1 };
+        Self { bias, residual, b, b_copies: b_copies.clamp(1, MOST_COPIES), b_stride }
     }
 
     fn end(self) -> usize {
@@ -106,7 +108,10 @@ impl<'p, T: Input> Problem<'p, T> {
     ) -> Result<R> {
         let (case, inputs, b) = (&self.case, &self.pool.inputs, self.placement.b_of_call(call));
         let mut gemm = Gemm::new(inputs.view(layout(case.a(), 0))?, inputs.view(layout(case.b(), b))?);
-        gemm = gemm.precision(case.precision.library()).activation(case.activation);
+        gemm = gemm
+            .precision(case.precision.library())
+            .activation(case.activation)
+            .beta(u8::from(case.accumulates).into());
         if let Some([a, b]) = &self.scales {
             gemm = gemm.scale_a(a.view()?).scale_b(b.view()?);
         }

@@ -104,6 +104,13 @@ fn the_seed_is_printed_and_decides_the_shapes() {
 }
 
 #[test]
+fn a_sweep_checks_products_that_are_added_to_the_output() {
+    let rows = rows(&Folder::new(), "sweep --seed 1 --rows 600 --in-model --filter bf16,small,beta");
+    assert!(rows.iter().any(|row| row["correct"] == true), "{rows:#?}");
+    assert!(rows.iter().all(|row| row["correct"] != false && row["name"].as_str().unwrap().ends_with("beta")));
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_is_printed() {
     let folder = Folder::new();
     folder.write("bad.csv", "m,n,k\n8,8,8\n8,many,8\n");
