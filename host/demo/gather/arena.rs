@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 /// The data repeats after this many words. It is prime, so that rows of a matrix do not repeat each other.
 const PERIOD: usize = 32749;
-/// The copies of the weights, or of the keys and values, go round this many times the size of L2.
+/// Cold weights go round this many times the size of L2.
 const COLD_ROUND: usize = 4;
 /// The most popular group is up to this many times as large as the least.
 const UNEVENNESS: f64 = 8.0;
@@ -36,7 +36,7 @@ impl<'a> Arena<'a> {
 
     pub fn fill(&mut self, workload: &Workload) -> Result<Filled<'_>> {
         let [a, b, out] = workload.bytes().map(|bytes| bytes.next_multiple_of(256));
-        let copies = (COLD_ROUND * self.l2_bytes).div_ceil(b);
+        let copies = if workload.has("cold") { (COLD_ROUND * self.l2_bytes).div_ceil(b) } else { 1 };
         let [m, n, k, queries, keys] = ["m", "n", "k", "queries", "keys"].map(|word| workload.get(word));
         let terms = match (workload.has("residual"), workload.has("bias")) {
             (true, _) => out,
@@ -73,7 +73,7 @@ impl<'a> Arena<'a> {
 }
 
 impl Filled<'_> {
-    /// The memory for one call. Each has the next copy of the weights, so that they are cold.
+    /// The memory for one call. If the weights are cold, each call has the next copy.
     pub fn for_call(&self, call: usize) -> Memory {
         let ([a, b, out], [bytes, copies]) = (self.memory.arrays, self.b_copies);
         Memory { arrays: [a, b + (call % copies * bytes) as u64, out], ..self.memory }

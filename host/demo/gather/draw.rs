@@ -6,15 +6,19 @@ use fastrand::Rng;
 /// No array of a workload is larger.
 pub const MOST_BYTES: usize = 1 << 29;
 
-/// An endless draw. One in six is an attention, and half of the products are large enough to fill a GPU.
+/// An endless draw. One in six is an attention, and one in three a model's layer. Two thirds of the other products are
+/// large enough to fill a GPU.
 pub fn workloads(seed: u64) -> impl Iterator<Item = Workload> {
     let mut random = Rng::with_seed(seed);
     (0usize..).map(move |index| {
         let format =
             if random.bool() { FORMATS[random.usize(..2)].0 } else { FORMATS[random.usize(2..FORMATS.len())].0 };
         loop {
-            let line =
-                if index % 6 == 5 { attention(&mut random) } else { product(&mut random, format, index % 2 == 0) };
+            let line = match index % 6 {
+                5 => attention(&mut random),
+                1 | 4 => layer(&mut random, format),
+                turn => product(&mut random, format, turn != 3),
+            };
             let workload = line.map(|line| line.parse::<Workload>().expect("a drawn line has only known words"));
             if let Some(workload) =
                 workload.filter(|workload| workload.bytes().iter().all(|&bytes| bytes <= MOST_BYTES))
@@ -38,9 +42,24 @@ fn some_of(random: &mut Rng, words: &[(&str, f64)]) -> String {
     words.iter().filter(|&&(_, chance)| random.f64() < chance).map(|(word, _)| format!(" {word}")).collect()
 }
 
+/// The work, weighted by how much slower than f16 the format is.
+fn weighted_flops(format: &str, [m, n, k]: [usize; 3]) -> f64 {
+    let slowness = [("f32", 12.0), ("f64", 12.0), ("split", 3.0), ("tf32", 2.0)].iter().find(|slow| slow.0 == format);
+    2.0 * (m * n) as f64 * k as f64 * slowness.map_or(1.0, |slow| slow.1)
+}
+
+/// A linear layer on cold weights, unless it came out too large.
+fn layer(random: &mut Rng, format: &str) -> Option<String> {
+    let (least, grain) = (one_of(random, &[1, 64]), one_of(random, &[64, 128, 256, 512, 1024]));
+    let m = log_uniform(random, least, 4096);
+    let [n, k] = [32768, 20480].map(|most| log_uniform(random, 512, most).next_multiple_of(grain));
+    let scales = if format.starts_with("fp8") { " row_scales" } else { "" };
+    (weighted_flops(format, [m, n, k]) < 3e11).then(|| format!("gemm {format} m={m} n={n} k={k} b_t cold{scales}"))
+}
+
 /// There is none if the sizes came out too large or too small.
 fn product(random: &mut Rng, format: &str, large: bool) -> Option<String> {
-    let grain = one_of(random, &[1, 1, 8, 16, 64, 128, 256]);
+    let grain = one_of(random, &[1, 8, 8, 8, 16, 64, 128, 256]);
     let [m, n, k] = [16384, 32768, 131_071].map(|most| match log_uniform(random, 1, most) {
         few @ ..=16 => few,
         size => size.next_multiple_of(grain).min(most),
@@ -51,9 +70,7 @@ fn product(random: &mut Rng, format: &str, large: bool) -> Option<String> {
         _ => (1, 0),
     };
     let is_8_bit = matches!(format, "fp8" | "fp8_fast" | "int8");
-    // The work, weighted by how much slower than f16 the format is.
-    let slowness = [("f32", 12.0), ("f64", 12.0), ("split", 3.0), ("tf32", 2.0)].iter().find(|slow| slow.0 == format);
-    let flops = 2.0 * (batch * m * n) as f64 * k as f64 * slowness.map_or(1.0, |slow| slow.1);
+    let flops = weighted_flops(format, [batch * m, n, k]);
     if flops > 6e11 || (flops > 2e9) != large {
         return None;
     }
@@ -61,7 +78,7 @@ fn product(random: &mut Rng, format: &str, large: bool) -> Option<String> {
     let mut line =
         format!("gemm {format} m={m} n={n} k={k} batch={} groups={groups}", if batch > 1 { batch } else { 0 });
     let [a_t, b_t] = if is_8_bit || groups > 0 { [0.1, 0.9] } else { [0.3, 0.6] };
-    line += &some_of(random, &[("a_t", a_t), ("b_t", b_t), ("out_t", 0.2)]);
+    line += &some_of(random, &[("a_t", a_t), ("b_t", b_t), ("out_t", 0.2), ("cold", 0.5)]);
     let scaling = match format {
         "int8" => one_of(random, &["", " tensor_scales", " row_scales"]),
         _ if is_8_bit => one_of(random, &[" tensor_scales", " row_scales", " block_scales"]),

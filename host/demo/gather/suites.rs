@@ -41,6 +41,7 @@ fn product(case: &Case, portable: bool) -> String {
         ("row_scales", case.scaling == Some(Scaling::Rows)),
         ("block_scales", matches!(case.scaling, Some(Scaling::Blocks(_)))),
         ("beta", case.accumulates),
+        ("cold", case.rotate_b),
         ("portable", portable),
     ];
     let words: String = words.iter().filter(|(_, holds)| *holds).map(|(word, _)| format!(" {word}")).collect();
@@ -61,7 +62,7 @@ fn attention() -> Vec<(String, String)> {
     for batch in [1, 4, 16, 32] {
         rows.extend([8192, 16384, 65536].map(|keys| {
             let sizes = format!("batch={batch} heads=32 kv_heads=8 queries=1 keys={keys} size=128");
-            ("decoding".into(), format!("attention bf16 {sizes}"))
+            ("decoding".into(), format!("attention bf16 {sizes} cold"))
         }));
     }
     rows
