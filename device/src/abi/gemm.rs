@@ -151,7 +151,9 @@ pub struct Params {
     pub dtypes: [DType; 2],
     /// Of `a` and `b`, if either varies along k. The main loop then applies both.
     pub scales: [Scale; 2],
-    /// Runs of rows that each have their own `b`, if there are any. The group is the inner batch index.
+    /// Runs of rows that each have their own `b`, if there are any. The group is the inner batch index. In a kernel for
+    /// groups along k they are runs of k, each with its own output, and the outer batch strides of `a` and `b` are those
+    /// of k.
     pub groups: Segments,
     /// The columns of tiles in one matrix.
     pub tile_cols: Divisor,

@@ -42,6 +42,8 @@ pub struct Item {
     pub slices: u32,
     /// The tile's number among those that are cut.
     pub slot: u32,
+    /// The k of its group, if groups cut k, and otherwise `u32::MAX`.
+    pub group_k: u32,
 }
 
 impl Scheduler {
@@ -96,6 +98,7 @@ impl Scheduler {
             slice: 0,
             slices: 1,
             slot: 0,
+            group_k: u32::MAX,
         }
     }
 
@@ -123,6 +126,7 @@ impl Scheduler {
             slice,
             slices,
             slot,
+            group_k: u32::MAX,
         }
     }
 }

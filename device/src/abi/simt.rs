@@ -48,4 +48,6 @@ impl Tile {
 /// A [`Tile`] as a type, for a kernel to be generic over.
 pub trait Shape {
     const TILE: Tile;
+    /// Whether the kernel's groups cut k, and not the rows.
+    const GROUPS_ALONG_K: bool = false;
 }

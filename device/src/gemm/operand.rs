@@ -57,7 +57,7 @@ impl Strip {
 /// The length of an item's strips, in k-blocks of `depth`.
 #[inline(always)]
 pub fn length(p: &Params, item: &Item, depth: u32) -> u32 {
-    (item.k_blocks * depth).min(p.k - item.first_k_block * depth)
+    (item.k_blocks * depth).min(p.k - item.first_k_block * depth).min(item.group_k)
 }
 
 /// Waits for the kernel ahead, and lets the next start. Whatever `addresses` were made from is ready by then, and the

@@ -7,6 +7,7 @@ use crate::abi::{Fault, Segments};
 use crate::fault;
 use crate::ptx::memory::load_if;
 use crate::ptx::{float, warp};
+use core::ops::Range;
 
 /// One segment, among the rows and among the tiles of all.
 #[derive(Clone, Copy)]
@@ -33,6 +34,14 @@ pub struct Search {
     segment: u32,
     rows: u32,
     tiles: u32,
+}
+
+/// The 32 segments that a warp has read last, one to a lane, and the number of the next.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    start: u32,
+    end: u32,
+    next: u32,
 }
 
 /// The sum of `value` over this lane and those below it, or `most` if that is less. Both are below 2³¹.
@@ -63,6 +72,22 @@ impl Tiled<'_> {
         let next =
             Search { segment: at.segment + 32, rows: warp::from_lane(end, 31), tiles: warp::from_lane(tiles_end, 31) };
         (Segment { index, start, end, first_tile: tiles_end - tiles, tiles }, length, next)
+    }
+
+    /// The rows of the segment numbered `index`, clamped as by [`find`](Self::find).
+    ///
+    /// # Safety
+    /// As for [`count`](Self::count). `cursor` is new, or was last used for no later a segment.
+    #[inline(always)]
+    pub unsafe fn rows_of(&self, cursor: &mut Cursor, index: u32) -> Range<u32> {
+        while cursor.next <= index {
+            float::keep_rolled();
+            let at = Search { segment: cursor.next, rows: warp::from_lane(cursor.end, 31), tiles: 0 };
+            // SAFETY: the whole warp is here, and the lengths are ready.
+            let Segment { start, end, .. } = unsafe { self.look(&at, warp::lane_here()) }.0;
+            *cursor = Cursor { start, end, next: cursor.next + 32 };
+        }
+        warp::from_lane(cursor.start, index % 32)..warp::from_lane(cursor.end, index % 32)
     }
 
     /// The number of tiles.

@@ -108,19 +108,24 @@ fn dimension(operand: &Operand, from_last: usize) -> (usize, i64) {
     }
 }
 
+fn group_sizes(sizes: Operand) -> GroupSizes {
+    GroupSizes { address: sizes.address, stride: dimension(&sizes, 0).1, fault: 0 }
+}
+
 impl Request<'_> {
     /// Validates the request and turns it into launches.
     pub fn lower(&self, out: &Operand) -> Result<Problems> {
         self.check_types(out)?;
         self.check_precision()?;
+        self.check_k_groups(out)?;
         let per_group = self.groups.as_ref().map(|groups| self.check_groups(groups, out)).transpose()?;
         let out = per_group.as_ref().unwrap_or(out);
         let (has_m, has_n) = self.check_sizes(out)?;
         self.check_quantised(&out.layout.sizes()[..out.layout.rank() - has_m - has_n])?;
         self.check_epilogue(out, out.layout.rank() - has_m - has_n)?;
         let (dtype, has_own) = (self.a.dtype, self.epilogue.is_some());
-        // A user's epilogue has no kernels for the faster modes of f32.
-        let precision = if has_own { Precision::Full } else { self.precision };
+        // A user's epilogue and groups along k have no kernels for the faster modes of f32.
+        let precision = if has_own || self.k_groups.is_some() { Precision::Full } else { self.precision };
         let vanishes = |factor: f64| if dtype == DType::F64 { factor == 0.0 } else { factor as f32 == 0.0 };
         let k = if vanishes(self.alpha) { 0 } else { dimension(&self.a, 0).0 };
 
@@ -182,7 +187,7 @@ impl Request<'_> {
         }
         axes[..count].sort_by_key(|axis| std::cmp::Reverse(axis.size));
         let room = (MOST_BLOCKS / (rows.size.div_ceil(8) * cols.size.div_ceil(8))).max(1);
-        let inner = if self.groups.is_some() { axes[0].size } else { axes[0].size.min(room) };
+        let inner = if self.groups.or(self.k_groups).is_some() { axes[0].size } else { axes[0].size.min(room) };
         let outer = axes[1].size.min(room / inner).max(1);
         let launches = axes[0].size.div_ceil(inner) * axes[1].size.div_ceil(outer);
         let launches = launches * axes[2..].iter().map(|axis| axis.size).product::<usize>();
@@ -240,11 +245,8 @@ impl Request<'_> {
             beta: Factor::new(if vanishes(self.beta) { 0.0 } else { self.beta }),
             activation: self.activation,
             scales: std::array::from_fn(scale),
-            groups: self.groups.map(|sizes| GroupSizes {
-                address: sizes.address,
-                stride: dimension(&sizes, 0).1,
-                fault: 0,
-            }),
+            groups: self.groups.map(group_sizes),
+            k_groups: self.k_groups.filter(|_| !vanishes(self.alpha)).map(group_sizes),
             factor: None,
             fallback_flag: 0,
             origin: has_own.then(|| Origin {

@@ -63,6 +63,7 @@ pub(crate) struct Request<'a> {
     /// Of a, b and the gate.
     scales: [Option<Operand<'a>>; 3],
     groups: Option<Operand<'a>>,
+    k_groups: Option<Operand<'a>>,
     precision: Precision,
     alpha: f64,
     beta: f64,
@@ -82,6 +83,7 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
             residual: None,
             scales: [None; 3],
             groups: None,
+            k_groups: None,
             precision: Precision::Full,
             alpha: 1.0,
             beta: 0.0,
@@ -233,6 +235,33 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
         self
     }
 
+    /// Cuts k into groups, each with its own output, as in the gradient of experts' weights. `a` is m×k, `b` is k×n and
+    /// the output groups×m×n. Its first matrix is the product over the first `sizes[0]` of k, its second over the next
+    /// `sizes[1]`, and so on. An empty group's product is zero, and any k that is left is not read.
+    ///
+    /// The sizes are read and checked as those of [`groups`](Self::groups) are. The operands hold f16, bf16, f32 or f64,
+    /// and there can be no gate and no [epilogue](Self::epilogue) of your own. It needs the feature `kernels-backward`.
+    ///
+    /// ```no_run
+    /// use ferrogemm::{Gemm, Gpu};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let (tokens, gradients) = (stream.upload(&[1.0f32, 2.0, 3.0])?, stream.upload(&[10.0f32, 20.0, 30.0])?);
+    /// let sizes = stream.upload(&[2, 0, 1])?;
+    /// let mut out = stream.zeros::<f32>(3)?;
+    /// Gemm::new(tokens.view([3, 1])?.t(), gradients.view([3, 1])?)
+    ///     .groups_along_k(sizes.view([3])?)
+    ///     .run(&stream, out.view_mut([3, 1, 1])?)?;
+    /// assert_eq!(stream.download(&out)?, [50.0, 0.0, 90.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn groups_along_k(mut self, sizes: View<'a, i32>) -> Self {
+        self.request.k_groups = Some(sizes.operand());
+        self
+    }
+
     /// Runs a teaching kernel in place of the tuned ones.
     ///
     /// A rung takes any views, alpha and beta. With any other option, or in a type that it
@@ -304,7 +333,8 @@ impl Request<'_> {
     pub fn begin<'s>(&self, stream: &'s Stream, out: &Operand) -> Result<(Call<'s>, Problems)> {
         let problems = self.lower(out)?;
         let mut call = stream.begin()?;
-        let optional = [&self.gate, &self.bias, &self.residual, &self.groups].into_iter().chain(&self.scales).flatten();
+        let optional = [&self.gate, &self.bias, &self.residual, &self.groups, &self.k_groups];
+        let optional = optional.into_iter().chain(&self.scales).flatten();
         for operand in [&self.a, &self.b].into_iter().chain(optional) {
             call.reads(operand)?;
         }

@@ -24,7 +24,7 @@ impl Factor {
     }
 }
 
-/// The i32 sizes of groups of rows: one for each inner batch index.
+/// The i32 sizes of groups: one for each inner batch index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GroupSizes {
     pub address: u64,
@@ -75,6 +75,8 @@ pub(crate) struct Problem {
     pub scales: [Option<Scale>; 3],
     /// If there are groups, `a` and the output are the same for every batch index, and each group has some of the rows.
     pub groups: Option<GroupSizes>,
+    /// With these, `a` and `b` are the same for every batch index, and each sums over its own part of k.
+    pub k_groups: Option<GroupSizes>,
     /// What takes the activation's place when the gate's product was a launch of its own: see `gated`.
     pub factor: Option<Typed>,
     /// As in [`Params`].
@@ -183,12 +185,15 @@ impl Problem {
         (0..2).map(|axis| if operand.batch_strides[axis] == 0 { 1 } else { u64::from(self.batches[axis]) }).product()
     }
 
-    /// The [`alignment`] of `a`, `b` and the gate. A group starts at any row, which may be anywhere in a column.
+    /// The [`alignment`] of `a`, `b` and the gate. A group starts at any row or any k, which may be anywhere along the
+    /// contiguous axis.
     pub fn alignments(&self) -> [u32; 3] {
         let [a, b, gate] = [self.a, self.b, self.gate.unwrap_or(self.b)].map(|matrix| alignment(&matrix, self.dtype));
         let element = self.dtype.bytes() as u32;
         let starts_anywhere = self.groups.is_some() && self.a.col_stride != i64::from(element);
-        [if starts_anywhere { a.min(element) } else { a }, b, gate]
+        let cuts = |k_stride: i64| self.k_groups.is_some() && k_stride == i64::from(element);
+        let at_most = |alignment: u32, is_cut: bool| if is_cut { alignment.min(element) } else { alignment };
+        [at_most(a, starts_anywhere || cuts(self.a.col_stride)), at_most(b, cuts(self.b.row_stride)), gate]
     }
 
     pub fn reads_out(&self) -> bool {
@@ -266,13 +271,16 @@ impl Problem {
             scales: scales(self.scales_results()),
             factor: term(self.factor, 1.0),
         };
-        let groups = Segments {
-            lengths: self.groups.map_or(0, |sizes| sizes.address),
-            stride: self.groups.map_or(0, |sizes| sizes.stride),
-            fault: self.groups.map_or(0, |sizes| sizes.fault),
-            count: self.groups.map_or(0, |_| self.batches[0]),
-        };
-        let Self { m, n, k, a, b, .. } = *self;
+        let groups = self.groups.or(self.k_groups).map_or_else(Segments::default, |sizes| Segments {
+            lengths: sizes.address,
+            stride: sizes.stride,
+            fault: sizes.fault,
+            count: self.batches[0],
+        });
+        let Self { m, n, k, mut a, mut b, .. } = *self;
+        if self.k_groups.is_some() {
+            (a.batch_strides[1], b.batch_strides[1]) = (a.col_stride, b.row_stride);
+        }
         Params {
             scheduler: schedule,
             m,
@@ -320,6 +328,7 @@ impl Problem {
             activation: Activation::Identity,
             scales: [None; 3],
             groups: None,
+            k_groups: None,
             factor: None,
             fallback_flag: 0,
             origin: None,

@@ -20,6 +20,18 @@ fn broadcasts(sizes: &[usize], target: &[usize]) -> bool {
         && sizes.iter().rev().zip(target.iter().rev()).all(|(&from, &to)| from == 1 || from == to)
 }
 
+/// How many `sizes` there are.
+fn count_groups(name: &'static str, sizes: &Operand) -> Result<usize> {
+    match sizes.layout.sizes() {
+        &[count @ ..=MOST_GROUPS] => Ok(count),
+        sizes => Err(Error::invalid(name, format!("has sizes {sizes:?}; give a vector of at most {MOST_GROUPS}"))),
+    }
+}
+
+fn unfit_for_groups(name: &'static str, operand: &Operand, count: usize, needs: &str) -> Error {
+    Error::invalid(name, format!("has sizes {:?}; with {count} groups it must be {needs}", operand.layout.sizes()))
+}
+
 impl Request<'_> {
     pub(super) fn check_types(&self, out: &Operand) -> Result<()> {
         let dtype = self.a.dtype;
@@ -101,16 +113,8 @@ impl Request<'_> {
 
     /// Returns the output as a batch with the same matrix for each of the `groups`, which other sizes must then suit.
     pub(super) fn check_groups<'o>(&self, groups: &Operand, out: &Operand<'o>) -> Result<Operand<'o>> {
-        let &[count @ ..=MOST_GROUPS] = groups.layout.sizes() else {
-            let problem = format!("has sizes {:?}; give a vector of at most {MOST_GROUPS}", groups.layout.sizes());
-            return Err(Error::invalid("groups", problem));
-        };
-        let wrong = |name, operand: &Operand, needs: &str| {
-            Err(Error::invalid(
-                name,
-                format!("has sizes {:?}; with {count} groups it must be {needs}", operand.layout.sizes()),
-            ))
-        };
+        let count = count_groups("groups", groups)?;
+        let wrong = |name, operand: &Operand, needs: &str| Err(unfit_for_groups(name, operand, count, needs));
         match (self.a.layout.sizes(), self.b.layout.sizes(), out.layout.sizes()) {
             (&[_, _], &[matrices, _, _], &[m, n]) if matrices == count => {
                 Ok(out.with_layout(out.layout.broadcast(&[count, m, n])?))
@@ -118,6 +122,28 @@ impl Request<'_> {
             (&[_, _], _, &[_, _]) => wrong("b", &self.b, &format!("[{count}, k, n]")),
             (&[_, _], ..) => wrong("out", out, "[m, n]"),
             _ => wrong("a", &self.a, "[m, k]"),
+        }
+    }
+
+    /// Checks the options and the ranks of a product whose groups cut k.
+    pub(super) fn check_k_groups(&self, out: &Operand) -> Result<()> {
+        let Some(sizes) = &self.k_groups else { return Ok(()) };
+        let count = count_groups("groups_along_k", sizes)?;
+        let others = [
+            ("8-bit operands", self.a.dtype.bytes() == 1),
+            ("a gate", self.gate.is_some()),
+            ("groups of rows", self.groups.is_some()),
+            ("an epilogue", self.epilogue.is_some()),
+            ("a rung", self.rung.is_some()),
+        ];
+        if let Some((other, _)) = others.into_iter().find(|&(_, is_set)| is_set) {
+            return Err(Error::invalid("groups_along_k", format!("does not go with {other}; leave one of them out")));
+        }
+        match (self.a.layout.sizes(), self.b.layout.sizes(), out.layout.sizes()) {
+            (&[_, _], &[_, _], &[matrices, _, _]) if matrices == count => Ok(()),
+            (&[_, _], &[_, _], _) => Err(unfit_for_groups("out", out, count, &format!("[{count}, m, n]"))),
+            (&[_, _], ..) => Err(unfit_for_groups("b", &self.b, count, "[k, n]")),
+            _ => Err(unfit_for_groups("a", &self.a, count, "[m, k]")),
         }
     }
 

@@ -80,7 +80,7 @@ impl Problem {
     /// A window of about half of `size` along `axis`, if there can be one.
     fn halved(&self, mut size: Extent, axis: usize) -> Option<Extent> {
         let grain = if axis < 2 { 1 } else { GRAIN };
-        let can = size[axis] > grain && (self.groups.is_none() || axis == 3);
+        let can = size[axis] > grain && (self.groups.is_none() || axis == 3) && (self.k_groups.is_none() || axis >= 2);
         size[axis] = size[axis].div_ceil(2).next_multiple_of(grain);
         can.then_some(size)
     }

@@ -2,8 +2,8 @@
 
 pub use ferrogemm_device::abi::hopper::*;
 
+use crate::abi::Kernel;
 use crate::abi::gemm::Format;
-use crate::abi::{Kernel, entry};
 
 /// A row of the table.
 #[derive(Debug)]
@@ -12,18 +12,26 @@ pub struct Variant {
     pub shape: Shape,
 }
 
+/// The kernel with this name and constant shape.
 macro_rules! variant {
-    ($format:ident $name:literal, $schedule:ident $mainloop:ident $suffix:literal, $rows:literal x $width:literal, $options:expr) => {{
-        const SHAPE: Shape = Shape { formats: [Format::$format; 2], rows: $rows, width: $width, ..$options };
-        let kernel = entry! {
-            name: concat!("hopper_", $name, "_", $rows, "x", $width, $suffix), arch: 901, threads: SHAPE.threads(),
-            min_blocks: SHAPE.resident(), shared_bytes: SHARED_BYTES, tuned: true, waits: true,
-            |p: &Params| {
-                ferrogemm_device::hopper_config!(This: SHAPE, $format, $schedule, $mainloop);
+    ($name:expr, $shape:ident, $format:ident, $schedule:ident, $mainloop:ident) => {{
+        let kernel = $crate::abi::entry! {
+            name: $name, arch: 901, threads: $shape.threads(), min_blocks: $shape.resident(),
+            shared_bytes: $crate::abi::hopper::SHARED_BYTES, tuned: true, waits: true,
+            |p: &$crate::abi::hopper::Params| {
+                ferrogemm_device::hopper_config!(This: $shape, $format, $schedule, $mainloop);
                 ferrogemm_device::gemm::hopper::gemm::<This>(p, &())
             }
         };
-        Variant { kernel, shape: SHAPE }
+        $crate::abi::hopper::Variant { kernel, shape: $shape }
+    }};
+}
+pub(super) use variant;
+
+macro_rules! row {
+    ($format:ident $name:literal, $schedule:ident $mainloop:ident $suffix:literal, $rows:literal x $width:literal, $options:expr) => {{
+        const SHAPE: Shape = Shape { formats: [Format::$format; 2], rows: $rows, width: $width, ..$options };
+        variant!(concat!("hopper_", $name, "_", $rows, "x", $width, $suffix), SHAPE, $format, $schedule, $mainloop)
     }};
 }
 
@@ -37,10 +45,10 @@ macro_rules! variants {
     ) => {
         &[
             $($(
-                variant!(F16 "f16", $schedule $mainloop $suffix, $rows x $width, $options),
-                variant!(Bf16 "bf16", $schedule $mainloop $suffix, $rows x $width, $options),
+                row!(F16 "f16", $schedule $mainloop $suffix, $rows x $width, $options),
+                row!(Bf16 "bf16", $schedule $mainloop $suffix, $rows x $width, $options),
             )*)*
-            $($($(variant!($format $name, $own_schedule $own_mainloop $own_suffix, $own_rows x $own_width, $own_options),)*)*)*
+            $($($(row!($format $name, $own_schedule $own_mainloop $own_suffix, $own_rows x $own_width, $own_options),)*)*)*
         ]
     };
 }

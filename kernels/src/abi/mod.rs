@@ -6,6 +6,7 @@
 pub mod attention;
 pub mod gemv;
 pub mod hopper;
+pub mod k_groups;
 mod kernel;
 pub mod ladder;
 pub mod layer;
@@ -23,6 +24,7 @@ pub use kernel::{Arch, Entry, Kernel, Variant};
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = hopper::VARIANTS.iter().map(|variant| &variant.kernel.entry);
     let kernels = kernels.chain(ops::kernels()).chain(layer::kernels());
+    let kernels = kernels.chain(k_groups::kernels());
     let kernels = kernels.chain(attention::kernels());
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));

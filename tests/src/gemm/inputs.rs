@@ -108,7 +108,7 @@ impl Inputs {
         }
         if let Some(sizes) = &self.sizes {
             let layout = ferrogemm::Layout::strided([sizes.len() / 2], [2]).offset(sizes.len().min(1));
-            gemm = gemm.groups(sizes.view(layout)?);
+            gemm = if problem.along_k { Gemm::groups_along_k } else { Gemm::groups }(gemm, sizes.view(layout)?);
         }
         Ok(gemm)
     }

@@ -11,6 +11,7 @@ mod format_errors;
 mod format_trials;
 mod groups;
 mod inputs;
+mod k_groups;
 mod ladder;
 mod large;
 mod loaded;
@@ -40,6 +41,7 @@ pub fn cases() -> Vec<Case> {
         ("extremes", extremes::cases()),
         ("scales", scales::cases()),
         ("groups", groups::cases()),
+        ("k_groups", k_groups::cases()),
         ("calls", calls::cases()),
         ("split", split::cases()),
         ("errors", errors::cases()),

@@ -30,6 +30,8 @@ pub struct Problem {
     /// Of `a`, `b` and the gate.
     pub scales: [Option<Array>; 3],
     pub groups: Option<Vec<i32>>,
+    /// Whether they cut k, and not the rows.
+    pub along_k: bool,
     pub scratch_limit: Option<usize>,
     pub rung: Option<Rung>,
 }
@@ -52,6 +54,7 @@ impl Problem {
             precision: Precision::Full,
             scales: [const { None }; 3],
             groups: None,
+            along_k: false,
             scratch_limit: None,
             rung: None,
         }
@@ -70,12 +73,13 @@ impl Problem {
 
     /// The sizes of the batch dimensions. Groups count as one.
     fn batch(&self) -> &[usize] {
-        split(if self.groups.is_some() { &self.b.layout } else { &self.out.layout }).0
+        split(if self.groups.is_some() && !self.along_k { &self.b.layout } else { &self.out.layout }).0
     }
 
-    /// Each group's size as given, the rows that are left for it, and its size once that is clamped.
+    /// Each group's size as given, the rows or the k that are left for it, and its size once that is clamped.
     fn clamped_groups(&self) -> impl Iterator<Item = (i64, usize, usize)> {
-        self.groups.iter().flatten().scan(split(&self.out.layout).1, |left, &size| {
+        let all = if self.along_k { split(&self.a.layout).2 } else { split(&self.out.layout).1 };
+        self.groups.iter().flatten().scan(all, |left, &size| {
             let (room, rows) = (*left, (size.max(0) as usize).min(*left));
             *left -= rows;
             Some((size.into(), room, rows))
@@ -96,7 +100,7 @@ impl Problem {
             rows: (m - left..m - left + rows).collect(),
             cols: (0..n).collect(),
         };
-        match self.groups {
+        match self.groups.as_ref().filter(|_| !self.along_k) {
             Some(_) => self.clamped_groups().enumerate().filter(|(_, (.., rows))| *rows > 0).map(of_group).collect(),
             None => vec![Sample::all([batch.iter().product(), m, n])],
         }
@@ -118,6 +122,12 @@ impl Problem {
         }
         let (batch, mode) = (self.batch(), Mode { dtype: self.a.dtype, precision: self.precision });
         let [a, b, before] = [&self.a, &self.b, &self.out].map(|array| array.reader(batch));
+        let k = split(&self.a.layout).2;
+        let ks: Vec<_> = self.clamped_groups().filter(|_| self.along_k).map(|(_, left, own)| (k - left, own)).collect();
+        let counts =
+            |group: usize, at: usize| ks.get(group).is_none_or(|&(first, own)| (first..first + own).contains(&at));
+        let a = |index: [usize; 3]| if counts(index[0], index[2]) { a(index) } else { 0.0 };
+        let b = |index: [usize; 3]| if counts(index[0], index[1]) { b(index) } else { 0.0 };
         let [gate, bias, residual] =
             [&self.gate, &self.bias, &self.residual].map(|array| array.as_ref().map(|array| array.reader(batch)));
         let scales = [0, 1, 2].map(|which| self.scale_reader(which));
@@ -132,7 +142,7 @@ impl Problem {
             activation: ferrogemm_oracle::Activation::like(self.activation),
             residual: erase(&residual),
             half_sums: self.rung == Some(Rung::Half2),
-            ..Product::new(split(&self.a.layout).2, &a, &b)
+            ..Product::new(k, &a, &b)
         };
         let reference = if mode.dtype == DType::F64 { Product::reference::<f64> } else { Product::reference::<f32> };
         self.samples().into_iter().map(|sample| reference(&product, sample)).collect()

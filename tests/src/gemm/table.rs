@@ -58,6 +58,7 @@ fn hopper_row(hopper::Variant { kernel, shape }: &'static hopper::Variant) -> Ro
         hopper::Groups::Never => Groups::Never,
         hopper::Groups::Also => Groups::Also,
         hopper::Groups::Only => Groups::Only,
+        hopper::Groups::AlongK => unreachable!("those kernels have a table of their own"),
     };
     let row = Row::new(kernel, mode, [shape.rows, shape.cols(), shape.depth()], stages, shape.gated, kind);
     Row { groups, block_scales: shape.takes_block_scales(), ..row }

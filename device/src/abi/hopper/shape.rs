@@ -20,6 +20,8 @@ pub enum Groups {
     Never,
     Also,
     Only,
+    /// It takes only groups that cut k.
+    AlongK,
 }
 
 /// How a kernel moves each k-block's sums to totals outside the tensor cores.
@@ -66,8 +68,18 @@ impl Shape {
         self.formats[0].is_split()
     }
 
+    /// Whether it takes groups of rows.
     pub const fn takes_groups(&self) -> bool {
-        !matches!(self.groups, Groups::Never)
+        matches!(self.groups, Groups::Also | Groups::Only)
+    }
+
+    pub const fn groups_along_k(&self) -> bool {
+        matches!(self.groups, Groups::AlongK)
+    }
+
+    /// Whether a tile's k may be cut into slices.
+    pub const fn can_split_k(&self) -> bool {
+        matches!(self.groups, Groups::Never | Groups::Also)
     }
 
     pub const fn needs_groups(&self) -> bool {
@@ -159,7 +171,7 @@ impl Shape {
             (1, 33..=64) => Some([56, 200]),
             (1, _) | (_, ..=32) => None,
             _ if self.gated => Some([56, 224]),
-            (_, 105..=128 | 161..) if !self.takes_groups() => Some([24, 240]),
+            (_, 105..=128 | 161..) if matches!(self.groups, Groups::Never) => Some([24, 240]),
             _ => Some([40, 232]),
         }
     }
@@ -176,7 +188,7 @@ impl Shape {
 
     /// Whether it has the unrolled routes.
     pub const fn can_unroll(&self) -> bool {
-        self.width >= 64 && !self.gated
+        self.cols() >= 64
     }
 
     /// A consumer's parts, of 64 rows by 128 bytes' worth of columns, in a tile whose results have `bytes` each.
@@ -202,7 +214,8 @@ impl Shape {
     pub const fn held_parts(&self) -> u32 {
         match self.all_sums() {
             129.. => 0,
-            65.. if self.takes_groups() => 2,
+            _ if self.gated => 0,
+            65.. if !matches!(self.groups, Groups::Never) => 2,
             _ => 4,
         }
     }
@@ -219,6 +232,6 @@ impl Shape {
 
     /// Whether a tile's slices can be added up in shared memory. A larger tile would leave the ring no room.
     pub const fn can_reduce_in_cluster(&self) -> bool {
-        !matches!(self.schedule, Schedule::PingPong) && self.sums() <= 64 && !self.needs_groups()
+        !matches!(self.schedule, Schedule::PingPong) && self.sums() <= 64 && self.can_split_k()
     }
 }

@@ -9,10 +9,11 @@ use super::{Config, tiles, wait_for_cluster};
 use crate::abi::gemm::Item;
 use crate::abi::hopper::{Load, Params};
 use crate::abi::{SWIZZLE_BYTES, TensorMap};
+use crate::gemm::groups;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::{async_copy, cluster, float, grid, tma, warp};
 use crate::tile::Region;
-use crate::tile::segments::Search;
+use crate::tile::segments::{Cursor, Search};
 
 /// Loads this CTA's k-blocks: with n producer warps, every nth from the one numbered `own`.
 ///
@@ -28,16 +29,22 @@ pub unsafe fn run<C: Config>(p: &Params, mut ring: Ring<C>, own: u32) {
             return wait_for_cluster(p);
         }
         ring.advance(own);
-        let (mut index, mut k_block, mut search) = (first, own, Search::default());
+        let (mut index, mut k_block, mut search, mut cursor) = (first, own, Search::default(), Cursor::default());
         // Unless that takes a look at memory, the first tile is located while the kernel ahead finishes.
-        let waits_first = tiles::has_groups::<C>(p) || shape.is_split();
+        let waits_first = tiles::has_groups::<C>(p) || shape.is_split() || shape.groups_along_k();
         let wait_for_others = || (wait_for_cluster(p), grid::wait_for_previous());
         if waits_first {
             wait_for_others();
         }
+        if shape.groups_along_k() {
+            groups::check_along_k(&p.gemm);
+        }
         let items = tiles::most::<C>(p);
         while index < items {
-            let Some((tile, col)) = tiles::locate::<C>(p, &mut search, index) else { break };
+            let Some((mut tile, col)) = tiles::locate::<C>(p, &mut search, index) else { break };
+            if shape.groups_along_k() {
+                tile.item = tiles::along_k(p, &mut cursor, shape.depth(), index);
+            }
             let (a, b) = (Boxes::new::<C>(p, 0, &tile.item, tile.row), Boxes::new::<C>(p, 1, &tile.item, col));
             if index == first && !waits_first {
                 wait_for_others();
@@ -100,10 +107,16 @@ impl<'a> Boxes<'a> {
     #[inline(always)]
     fn new<C: Config>(p: &'a Params, which: usize, item: &Item, first: u32) -> Self {
         let (load, depth, side) = (&p.loads[which], C::SHAPE.depth(), [C::SHAPE.rows, C::SHAPE.cols()][which]);
-        let (k, mn_major) = (item.first_k_block * depth, C::SHAPE.can_be_mn_major(which) && load.mn_major != 0);
+        let mn_major = C::SHAPE.can_be_mn_major(which) && load.mn_major != 0;
+        // A group's k is counted from its first, which is a coordinate of its own. Its last k-block ends where it does, so
+        // its first starts below 0, and there the TMA loads zeros in place of the group before.
+        let k = match C::SHAPE.groups_along_k() {
+            true => item.group_k.wrapping_sub(item.k_blocks * depth),
+            false => item.first_k_block * depth,
+        };
         let (skipped, inside) = (tiles::is_second(load) * load.half_rows, load.extent.saturating_sub(first).min(side));
         let (map, [x, y], count, rows) = if mn_major {
-            (which, [first, k + skipped], inside.div_ceil(depth), inside.div_ceil(depth) * depth)
+            (which, [first, k.wrapping_add(skipped)], inside.div_ceil(depth), inside.div_ceil(depth) * depth)
         } else {
             let is_edge = inside < skipped + side - load.half_rows;
             (
@@ -122,7 +135,7 @@ impl<'a> Boxes<'a> {
     #[inline(always)]
     fn for_each(&self, k_block: u32, to: Region, copy: impl Fn(u32, [u32; 4])) {
         let (k, [x, y, inner, outer]) = (k_block * self.depth, self.at);
-        let (x, y) = if self.mn_major { (x, y + k) } else { (x + k, y) };
+        let (x, y) = if self.mn_major { (x, y.wrapping_add(k)) } else { (x + k, y) };
         let to = to.address() + tiles::is_second(self.load) * self.load.half_rows * SWIZZLE_BYTES;
         for index in 0..self.side.div_ceil(self.depth) {
             // Hidden, or this would stay a loop, which takes longer than its one or two copies.

@@ -45,7 +45,7 @@ pub unsafe fn init<C: Config>(p: &Params, warp: u32) {
 #[inline(always)]
 pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut [f32]) -> bool {
     const { assert!(size_of::<<C::A as Format>::Sum>() == 4, "a sum fills one register") };
-    if C::SHAPE.needs_groups() {
+    if !C::SHAPE.can_split_k() {
         return true;
     }
     // Hidden, so that the item is worked out again and not held throughout the main loop.

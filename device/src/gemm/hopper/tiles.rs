@@ -1,10 +1,11 @@
 //! The items of work that fall to a CTA, and where their tiles lie.
 
 use super::Config;
-use crate::abi::hopper::{Load, Params};
+use crate::abi::gemm::Item;
+use crate::abi::hopper::{Load, Params, Shape};
 use crate::gemm::groups::{self, GroupTile};
 use crate::ptx::{memory, warp};
-use crate::tile::segments::Search;
+use crate::tile::segments::{Cursor, Search};
 use cuda_std::thread;
 
 /// A tile, or one slice of its k-blocks.
@@ -23,19 +24,20 @@ pub struct Tiles<'a> {
     p: &'a Params,
     next: u32,
     count: u32,
-    all_whole: bool,
+    shape: Shape,
+    cursor: Cursor,
 }
 
 impl<'a> Tiles<'a> {
     /// # Safety
-    /// The whole warp calls it, after waiting for the kernel ahead. `p` describes live memory.
+    /// The whole warp calls it and iterates, after waiting for the kernel ahead. `p` describes live memory.
     #[inline(always)]
     pub unsafe fn of_this_cta<C: Config>(p: &'a Params) -> Self {
         // SAFETY: the whole warp is here, and what the kernel ahead wrote is ready.
         let count = unsafe { if has_groups::<C>(p) { groups::count(&p.gemm, C::SHAPE.rows) } else { most::<C>(p) } };
         // The shuffle tells ptxas that all lanes agree.
         let count = if C::SHAPE.takes_groups() || C::SHAPE.is_split() { warp::from_lane(count, 0) } else { count };
-        Self { p, next: first_and_step(p).0, count, all_whole: C::SHAPE.needs_groups() }
+        Self { p, next: first_and_step(p).0, count, shape: C::SHAPE, cursor: Cursor::default() }
     }
 }
 
@@ -49,9 +51,25 @@ impl Iterator for Tiles<'_> {
             return None;
         }
         self.next += step;
-        let k_blocks = self.p.gemm.scheduler.item(if self.all_whole { 0 } else { index }).k_blocks;
+        let k_blocks = if self.shape.groups_along_k() {
+            // SAFETY: the whole warp iterates, after the wait, and the indices rise.
+            warp::from_lane(unsafe { along_k(self.p, &mut self.cursor, self.shape.depth(), index) }.k_blocks, 0)
+        } else {
+            self.p.gemm.scheduler.item(if self.shape.can_split_k() { index } else { 0 }).k_blocks
+        };
         Some(Work { index, k_blocks, is_first: index == first, is_last: self.next >= self.count })
     }
+}
+
+/// Item `index`, where the groups cut k. An empty group has one k-block, of zeros.
+///
+/// # Safety
+/// As for [`groups::along_k`].
+#[inline(always)]
+pub unsafe fn along_k(p: &Params, cursor: &mut Cursor, depth: u32, index: u32) -> Item {
+    // SAFETY: the whole warp is here, the groups' sizes are ready, and the cursor has not passed this item.
+    let item = unsafe { groups::along_k(&p.gemm, cursor, depth, index) };
+    Item { k_blocks: item.k_blocks.max(1), ..item }
 }
 
 /// The number of this CTA's first item, and the step to its next.

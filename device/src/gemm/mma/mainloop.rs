@@ -90,12 +90,13 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
     /// Adds the item's product to `sums`.
     ///
     /// # Safety
-    /// The whole CTA calls it. The operands are live memory, and the item has a k-block unless they have 8 bits.
+    /// The whole CTA calls it. The operands are live memory, and the item has a k-block unless they have 8 bits or
+    /// groups cut k.
     #[inline(always)]
     pub unsafe fn multiply<const SUMS: usize>(mut self, sums: &mut [A::Sum; SUMS]) {
         // SAFETY: each k-block is one group of copies, and empty groups follow, so a wait knows which has landed.
         unsafe {
-            if const { S::TILE.element_bytes() == 1 } && self.length == 0 {
+            if const { S::TILE.element_bytes() == 1 || S::GROUPS_ALONG_K } && self.length == 0 {
                 return;
             }
             self.scales.fetch::<S>(true);

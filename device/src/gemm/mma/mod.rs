@@ -33,7 +33,7 @@ use work::Work;
 ///
 /// # Safety
 /// The launch is as the variant's row says, with the shared memory that its tile asks for. `p` describes live memory,
-/// and k is not 0 unless the operands have 8 bits.
+/// and k is not 0 unless the operands have 8 bits or groups cut it.
 #[inline(always)]
 pub unsafe fn run<A: Arithmetic, S: Shape, const SUMS: usize>(p: &Params, function: &impl Epilogue<A::Real>) {
     // SAFETY: every thread of the CTA takes each step, and `p` is live. The main loop ends with a barrier, after which

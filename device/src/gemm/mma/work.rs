@@ -22,6 +22,15 @@ impl Work {
     /// The whole warp calls it. `p` describes live memory.
     #[inline(always)]
     pub unsafe fn find<S: Shape>(p: &Params, index: u32) -> Option<Self> {
+        if S::GROUPS_ALONG_K {
+            grid::wait_for_previous();
+            // SAFETY: the whole warp is here, and the groups' sizes are live and, after that wait, ready.
+            let item = unsafe {
+                groups::check_along_k(p);
+                groups::along_k(p, &mut Default::default(), S::TILE.depth, index)
+            };
+            return Some(Self { item, row: item.tile_row * S::TILE.rows, end: p.m });
+        }
         if p.groups.count == 0 {
             let item = p.scheduler.item(index);
             return Some(Self { item, row: item.tile_row * S::TILE.rows, end: p.m });

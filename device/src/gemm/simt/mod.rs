@@ -57,7 +57,14 @@ pub unsafe fn run<T: Number, S: Shape, const SUMS: usize>(p: &Params, function: 
 /// The whole warp calls it. If there are groups, their sizes are live, and the kernel ahead has ended.
 #[inline(always)]
 unsafe fn locate<S: Shape>(p: &Params, whole: GroupTile) -> Option<GroupTile> {
-    if p.groups.count == 0 {
+    if S::GROUPS_ALONG_K {
+        // SAFETY: the whole warp is here, and has waited for the groups' sizes.
+        let item = unsafe {
+            groups::check_along_k(p);
+            groups::along_k(p, &mut Default::default(), S::TILE.depth, thread::block_idx_x())
+        };
+        Some(GroupTile { item, ..whole })
+    } else if p.groups.count == 0 {
         Some(whole)
     } else {
         // SAFETY: the whole warp is here, and has waited for the groups' sizes.

@@ -32,7 +32,11 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         (Tensor::of_a(problem), problem.m, setup.shape.rows),
         (Tensor::of_b(problem, problem.b), problem.n, setup.shape.cols()),
     ];
-    for (which, (lines, extent, side)) in operands.into_iter().enumerate() {
+    for (which, (mut lines, extent, side)) in operands.into_iter().enumerate() {
+        // A group's first k takes the place of the outer batch index.
+        if problem.k_groups.is_some() {
+            lines.batch_strides[1] = lines.pitch.max(16);
+        }
         // A multicast operand is halved across its rows, so that each half keeps the swizzle's pattern.
         let (shared, stage_rows) = (setup.shares[which], if lines.transposed { setup.shape.depth() } else { side });
         let (half_rows, streams) = (if shared { stage_rows / 2 } else { 0 }, setup.streams[which]);
@@ -88,7 +92,8 @@ pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
 /// A map whose box is 128 bytes of `box_rows` rows.
 fn describe(problem: &Problem, lines: &Tensor, dtype: DType, box_rows: u32, streams: bool) -> TensorMapDescription {
     // A dimension with no stride has one element, and any stride will do for it.
-    let batch = |axis: usize| if lines.batch_strides[axis] == 0 { 1 } else { problem.batches[axis].into() };
+    let batches = if problem.k_groups.is_some() { [problem.batches[0], problem.k] } else { problem.batches };
+    let batch = |axis: usize| if lines.batch_strides[axis] == 0 { 1 } else { batches[axis].into() };
     let [pitch, inner, outer] =
         [lines.pitch, lines.batch_strides[0], lines.batch_strides[1]].map(|bytes| bytes.max(16) as u64);
     // Memory is faster in longer runs. Along k, the other half of such a run is the same CTA's next stage.

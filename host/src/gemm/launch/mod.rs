@@ -52,7 +52,7 @@ fn in_turn(
     let scratch = if most_bytes == 0 { 0 } else { call.scratch(most_bytes)? };
     problems.try_for_each(|mut problem| {
         let plan = first.take().map_or_else(|| plan_for(&problem), Ok)?;
-        if let Some(groups) = &mut problem.groups {
+        if let Some(groups) = problem.groups.as_mut().or(problem.k_groups.as_mut()) {
             groups.fault = call.error_word()?;
         }
         steps::walk(&problem, &plan, call.limits(), scratch, &mut |task| task.launch(call, own))

@@ -31,7 +31,8 @@ pub(crate) fn essence(problem: &Problem) -> Problem {
     essence
         .matrices()
         .for_each(|(role, matrix)| matrix.address = matrix.address % 16 + 16 * u64::from(role.is_scale()));
-    essence.groups = problem.groups.map(|_| GroupSizes { address: 0, stride: 0, fault: 0 });
+    let anywhere = |_| GroupSizes { address: 0, stride: 0, fault: 0 };
+    (essence.groups, essence.k_groups) = (problem.groups.map(anywhere), problem.k_groups.map(anywhere));
     essence.origin = problem.origin.map(|_| Default::default());
     essence.fallback_flag = problem.fallback_flag.min(1);
     essence

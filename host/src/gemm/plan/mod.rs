@@ -7,6 +7,7 @@ mod cache;
 mod choice;
 mod gemv;
 pub(crate) mod hopper;
+mod k_groups;
 mod mma;
 mod preparation;
 mod repack;
@@ -61,9 +62,10 @@ fn for_each(
 ) {
     let (preparing, direct) = steps::model(&preparation.steps, problem, preparation.panel, machine);
     let (panels, overlaps) = (problem.window_count(preparation.panel), !barely_fits_l2(problem, machine.limits));
+    let families = if problem.k_groups.is_some() { &[k_groups::choices as Family] } else { FAMILIES };
     for (swapped, oriented) in [(false, Some(direct)), (true, direct.transposed())] {
         let Some(oriented) = oriented else { continue };
-        for family in FAMILIES {
+        for family in families {
             family(&oriented, machine, &mut |choice| {
                 if problem.origin.is_some() && !own::has_kernel(choice.kernel.name) {
                     return;

@@ -52,13 +52,14 @@ pub(super) fn sets(problem: &Problem) -> impl Iterator<Item = [bool; 3]> + use<>
 }
 
 /// Places the copies of a `set` of operands for one size of panel. A copy keeps its operand's contiguous axis, unless
-/// that has to be k.
+/// that has to be k, or groups cut k.
 pub(super) fn lay_out(problem: &Problem, set: [bool; 3], panel: Extent) -> ([Option<Repack>; 3], Footprint) {
     let (element, operands, mut start) = (problem.dtype.bytes(), problem.window([0; 4], panel).operands(), 0);
     let repacks = std::array::from_fn(|which| {
         let (from, [rows, cols]) = operands[which].filter(|_| set[which])?;
         let row_major = match wants_k_major(problem.format) || (which == 0 && problem.groups.is_some()) {
             true => which == 0,
+            false if problem.k_groups.is_some() => which != 0,
             false => rows == 1 || (cols > 1 && from.col_stride.unsigned_abs() <= from.row_stride.unsigned_abs()),
         };
         let (count, length) = if row_major { (rows, cols) } else { (cols, rows) };

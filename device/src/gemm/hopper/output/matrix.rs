@@ -102,7 +102,7 @@ impl<C: Config, T: Half> Inputs<f32> for Fetched<'_, C, T> {
 
     #[inline(always)]
     unsafe fn zip(&self, _: &EpilogueParams, input: Input, sums: &mut [f32], combine: impl Fn(f32, f32) -> f32) {
-        let (own, blocks) = (C::SHAPE.width as usize / 2, C::SHAPE.row_blocks() as usize);
+        let (own, blocks) = (C::SHAPE.cols() as usize / 2, C::SHAPE.row_blocks() as usize);
         if matches!(input, Input::Term(EpilogueParams::BIAS)) {
             for first in (0..own / 4).map(|index| 4 * index) {
                 let word = warp::from_lane(self.held.bias[first / 32], first as u32 % 32 + self.lane % 4);

@@ -42,7 +42,7 @@ pub trait Prefetch {
 /// The rows and columns from a thread's first sum to the one numbered `index`.
 #[inline(always)]
 pub fn offset<C: Config>(index: usize) -> (u32, u32) {
-    let own = C::SHAPE.width as usize / 2;
+    let own = C::SHAPE.cols() as usize / 2;
     let (down, across) = fragment_offset(index % own);
     ((index / own) as u32 * 64 + down, across)
 }
@@ -78,11 +78,12 @@ impl<C: Config, E: Epilogue<f32>> Output<'_, C, E> {
     #[inline(always)]
     pub(super) unsafe fn store_unrolled(&mut self, sums: &mut [f32]) {
         let e = &self.p.gemm.epilogue;
+        let (sums, gate) = sums.split_at_mut((C::SHAPE.row_blocks() * C::SHAPE.cols() / 2) as usize);
         // SAFETY: the whole warp is here, and has fetched the inputs. The output has a map, and the type that it says.
         unsafe {
             if self.takes(Route::Fused) {
                 let inputs = <C::A as Format>::Prefetch::inputs(self.p, &self.rows, self.held, &self.staging);
-                epilogue::finish(e, self.epilogue, &inputs, sums, None);
+                epilogue::finish(e, self.epilogue, &inputs, sums, C::SHAPE.gated.then_some(gate));
             }
             if const { Self::CAN_BE_WIDE } && (!Self::CAN_BE_NARROW || self.is_wide()) {
                 self.store_as::<f32>(sums)
@@ -127,7 +128,7 @@ impl<C: Config, E: Epilogue<f32>> Output<'_, C, E> {
     unsafe fn store_as<U: Number<Sum = f32>>(&mut self, sums: &[f32]) {
         let rounded = |part: usize, square: usize| {
             let ((block, col), count) = (place::<C>(U::BYTES, part), 16 / U::BYTES);
-            U::pack(&sums[(block * C::SHAPE.width + col) as usize / 2 + count * square..][..count])
+            U::pack(&sums[(block * C::SHAPE.cols() + col) as usize / 2 + count * square..][..count])
         };
         let parts = const { C::SHAPE.parts(U::BYTES as u32) as usize };
         let now = parts - const { C::SHAPE.deferred_parts(U::BYTES as u32) as usize };

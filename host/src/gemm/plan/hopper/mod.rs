@@ -11,9 +11,9 @@ pub(crate) use tensor::Tensor;
 use super::choice::{Choice, Extra};
 use crate::costs::Machine;
 use crate::gemm::problem::Problem;
-use ferrogemm_kernels::abi::Arch;
 use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::hopper::{Schedule, Shape, VARIANTS, Variant};
+use ferrogemm_kernels::abi::{Arch, k_groups};
 
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
     if !machine.limits.runs(Arch::Sm90a) || problem.k == 0 {
@@ -29,7 +29,8 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
     {
         return;
     }
-    for variant in VARIANTS.iter().filter(|variant| suits(problem, [a, b], variant.shape)) {
+    let variants = if problem.k_groups.is_some() { k_groups::HOPPER } else { VARIANTS };
+    for variant in variants.iter().filter(|variant| suits(problem, [a, b], variant.shape)) {
         for multicast in [[false, false], [true, false], [false, true], [true, true]] {
             // Two CTAs with one b would pad every group to their two tiles.
             if problem.groups.is_none() || !multicast[1] {
@@ -44,6 +45,7 @@ fn suits(problem: &Problem, operands: [Tensor; 2], shape: Shape) -> bool {
     let groups = match problem.groups {
         // A group starts at any row, and a box only at a multiple of 16 bytes.
         Some(_) => shape.takes_groups() && !operands[0].transposed,
+        None if shape.groups_along_k() => operands[0].transposed && operands[1].transposed,
         None => !shape.needs_groups(),
     };
     let must_promote = problem.format == Format::Fp8 && (problem.promotes || problem.scales_along_k());
@@ -110,7 +112,7 @@ fn with_tile(
     if tiles > workers {
         finish(persistent(2 * workers), 1);
     }
-    if problem.groups.is_some() {
+    if problem.groups.is_some() || !shape.can_split_k() {
         return;
     }
 
