@@ -76,7 +76,9 @@ pub use call::{Loan, ScratchAllocator};
 pub use element::{Element, Float, Multiplies};
 pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};
-pub use gemm::{Activation, Epilogue, EpilogueArgument, Gemm, Precision, Rung};
+pub use gemm::{
+    Activation, Code, Epilogue, EpilogueArgument, Gemm, Precision, Rung, WeightParts, Weights, WeightsGemm,
+};
 pub use gpu::Gpu;
 pub use half::{bf16, f16};
 pub use host_gemm::HostGemm;

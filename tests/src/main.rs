@@ -13,6 +13,7 @@ mod occupancy;
 mod ops;
 mod own;
 mod runtime;
+mod weights;
 
 use std::process::ExitCode;
 
@@ -26,5 +27,6 @@ fn main() -> ExitCode {
         ("instructions", instructions::cases()),
         ("occupancy", occupancy::cases()),
         ("ops", ops::cases()),
+        ("weights", weights::cases()),
     ])
 }

@@ -13,6 +13,7 @@ pub mod ops;
 pub mod own;
 mod scheduler;
 pub mod simt;
+pub mod weights;
 
 pub use activation::Activation;
 pub use divisor::Divisor;

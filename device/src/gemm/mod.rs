@@ -11,3 +11,4 @@ pub mod mma;
 pub(crate) mod operand;
 pub mod simt;
 pub mod split_k;
+pub mod weights;

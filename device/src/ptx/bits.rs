@@ -44,3 +44,17 @@ pub fn low_bytes([a, b, c, d]: [u32; 4]) -> u32 {
     };
     result
 }
+
+/// `prmt`: four of the eight bytes of `low` and `high`, which the four nibbles of `choice` name.
+#[inline(always)]
+pub fn permute(low: u32, high: u32, choice: u32) -> u32 {
+    let result;
+    // SAFETY: a function of its operands alone.
+    unsafe {
+        asm!(
+            "prmt.b32 {}, {}, {}, {};",
+            out(reg32) result, in(reg32) low, in(reg32) high, in(reg32) choice, options(pure, nomem, nostack),
+        )
+    };
+    result
+}

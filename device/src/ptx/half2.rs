@@ -1,6 +1,8 @@
 //! Arithmetic on two f16 values at once.
 
 use super::float::from_f16;
+use crate::abi::DType;
+use crate::number::Half;
 use core::arch::asm;
 
 /// Two f16 values in one register, the first in the low bits.
@@ -43,4 +45,21 @@ impl Half2 {
         };
         Self(result)
     }
+}
+
+/// [`Half2::mul_add`] for pairs of f16 or of bf16 (sm_80). Subnormals count, and cost no time.
+#[inline(always)]
+pub fn fma_pairs<T: Half>(pair: u32, factor: u32, addend: u32) -> u32 {
+    if const { matches!(T::DTYPE, DType::F16) } {
+        return Half2(pair).mul_add(Half2(factor), Half2(addend)).0;
+    }
+    let result;
+    // SAFETY: a function of its operands alone.
+    unsafe {
+        asm!(
+            "fma.rn.bf16x2 {}, {}, {}, {};",
+            out(reg32) result, in(reg32) pair, in(reg32) factor, in(reg32) addend, options(pure, nomem, nostack),
+        )
+    };
+    result
 }

@@ -9,11 +9,13 @@ mod own;
 pub(crate) mod plan;
 pub(crate) mod problem;
 mod validate;
+pub(crate) mod weights;
 mod window;
 
 pub use ladder::Rung;
 pub use options::{Activation, Precision};
 pub use own::{Epilogue, EpilogueArgument};
+pub use weights::{Code, WeightParts, Weights, WeightsGemm};
 
 use crate::call::Call;
 use crate::view::Operand;

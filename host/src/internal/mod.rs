@@ -5,6 +5,7 @@ mod candidates;
 mod fallbacks;
 mod models;
 mod runtime;
+mod weights;
 
 pub use crate::costs::{COSTS, Cost, Costs, Unit};
 pub use crate::gemm::ladder::variant as rung_variant;
@@ -15,3 +16,4 @@ pub use fallbacks::{PanelCounts, count_panels, take_panel_counts};
 pub use ferrogemm_kernels::abi;
 pub use models::Modelled;
 pub use runtime::*;
+pub use weights::{WeightsPlan, has_weights_kernels, run_weights_plan, weights_plans};

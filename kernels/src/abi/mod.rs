@@ -15,6 +15,7 @@ pub mod ops;
 pub mod simt;
 #[cfg(any(test, target_os = "cuda"))]
 mod wanted;
+pub mod weights;
 
 pub use ferrogemm_device::abi::*;
 pub(crate) use kernel::entry;
@@ -29,5 +30,6 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(gemv::VARIANTS.iter().map(|variant| &variant.kernel.entry));
+    let kernels = kernels.chain(weights::kernels());
     kernels.chain(ladder::VARIANTS.iter().map(|variant| &variant.kernel.entry))
 }

@@ -1,0 +1,234 @@
+//! One lane's share of a record, and its decoding.
+//!
+//! A *step* is 16 k, of which a lane has four pairs: its first and second channel at the low k, then both at the high k.
+//! The two codes of a pair lie 16 bits apart, so one mask leaves them as two 16-bit floats. Read so, a number below 256
+//! is subnormal, and proportional to itself. One multiply-add therefore brings both into range and takes off the zero
+//! point, exactly: nine instructions for eight 4-bit weights. The values come out too small by the `shrinkage`.
+//!
+//! | Bits | Pairs 0 to 3 of a step start at |
+//! |---|---|
+//! | 4 | bits 0, 4, 8 and 12 of its word |
+//! | 8 | bits 0 and 8 of its two words |
+//! | 6 | the same, but of every four such words the last is spread over the top bits of the others' bytes |
+
+use crate::abi::weights::{FORMATS, Format, Packing, Scaling, fraction_bits};
+use crate::number::Half;
+use crate::ptx::bits::permute;
+use crate::ptx::float::{fma_f32, from_f16};
+use crate::ptx::half2::fma_pairs;
+use crate::ptx::memory::{Words, load_shared, shared};
+use core::marker::PhantomData;
+
+/// The addend that changes no product.
+pub const MINUS_ZEROS: u32 = 0x8000_8000;
+
+/// The same 16 bits in both halves of a word.
+const fn twice(half: u32) -> u32 {
+    half * 0x1_0001
+}
+
+/// The exponent's bias in `T`.
+const fn bias<T: Half>() -> u32 {
+    (1 << (14 - fraction_bits(T::DTYPE))) - 1
+}
+
+/// Two `T`s that are the largest power of two, halved so many times.
+const fn largest_power<T: Half>(halvings: u32) -> u32 {
+    twice((2 * bias::<T>() - halvings) << fraction_bits(T::DTYPE))
+}
+
+/// What a pair of ones would decode to.
+pub const fn ones<T: Half>() -> u32 {
+    largest_power::<T>(bias::<T>() + fraction_bits(T::DTYPE) - 1)
+}
+
+/// The word that is spread over the top two bits of each byte of three others.
+#[inline(always)]
+pub fn fourth_word([a, b, c]: [u32; 3]) -> u32 {
+    (a >> 6 & 0x0303_0303) | (b >> 4 & 0x0c0c_0c0c) | (c >> 2 & 0x3030_3030)
+}
+
+/// What turns a group's codes into weights: `(code − zero)·scale + offset`.
+#[derive(Clone, Copy)]
+pub struct Factors {
+    pub scale: f32,
+    /// Only its lowest byte counts.
+    pub zero: u32,
+    pub offset: f32,
+}
+
+impl Factors {
+    /// From an entry of [`Scaling::Word`].
+    #[inline(always)]
+    pub fn of_word(word: u32, is_float: bool) -> Self {
+        Self { scale: f32::from_bits(if is_float { word } else { word & !0xff }), zero: word, offset: 0.0 }
+    }
+
+    /// From the 16 bits of an entry of [`Scaling::Half`], for codes with this `middle`.
+    #[inline(always)]
+    pub fn of_half(half: u32, middle: u32) -> Self {
+        let scale = if middle == 0 { f32::from_bits(half << 16) } else { from_f16(half as u16) };
+        Self { scale, zero: middle, offset: 0.0 }
+    }
+
+    /// From a channel's `word` and `bytes` of [`Scaling::TwoLevel`].
+    #[inline(always)]
+    pub fn of_two_levels(word: u32, bytes: [u32; 2], group: u32, bits: u32) -> Self {
+        // Set into an f32, a byte reads as 32768 plus itself. The factor is short, so both products are exact.
+        let times = |factor: f32, bytes: u32| {
+            let raised = f32::from_bits(permute(bytes, 0x4700_0000, 0x7404 | (group % 4) << 4));
+            fma_f32(raised, factor, factor * -(32768.0 + 128.0))
+        };
+        if bits == 4 {
+            let (scale, offset) = (from_f16(word as u16), from_f16((word >> 16) as u16));
+            Self { scale: times(scale, bytes[0]), zero: 0, offset: times(offset, bytes[1]) }
+        } else {
+            let bytes = if group < 4 { bytes[0] } else { bytes[1] };
+            Self { scale: times(f32::from_bits(word), bytes), zero: 1 << (bits - 1), offset: 0.0 }
+        }
+    }
+
+    /// From an entry of [`Scaling::Pair`].
+    #[inline(always)]
+    pub fn of_pair(scale: u32, second: u32, offset_mask: u32) -> Self {
+        Self { scale: f32::from_bits(scale), zero: second & !offset_mask, offset: f32::from_bits(second & offset_mask) }
+    }
+
+    /// The addend that takes the zero point off a pair.
+    #[inline(always)]
+    pub fn minus_zero<T: Half>(&self) -> u32 {
+        fma_pairs::<T>(permute(self.zero, 0, 0x4040), const { largest_power::<T>(0) | MINUS_ZEROS }, MINUS_ZEROS)
+    }
+}
+
+/// A lane's codes of one record of format `F`, to be decoded to `T`.
+pub struct Record<T, const F: usize> {
+    /// Those that have been read, and where the first are.
+    codes: [Words; 4],
+    first: u32,
+    /// Those of its scales that are read at once: a vector, and a word for each channel.
+    vector: Words,
+    words: [u32; 2],
+    /// Where the others start, and the number of this lane's pair of channels.
+    scales: u32,
+    pair: u32,
+    decodes_to: PhantomData<T>,
+}
+
+impl<T: Half, const F: usize> Record<T, F> {
+    const FORMAT: Format = FORMATS[F];
+
+    /// Starts to read it from shared memory.
+    ///
+    /// # Safety
+    /// A record has landed at `address`, and stays there for as long as this is used.
+    #[inline(always)]
+    pub unsafe fn load(address: u32, lane: u32) -> Self {
+        let (scales, pair) = (address + const { Self::FORMAT.code_bytes() }, lane / 4);
+        let mut record = Self {
+            codes: [[0; 4]; 4],
+            first: address + lane * 16,
+            vector: [0; 4],
+            words: [0; 2],
+            scales,
+            pair,
+            decodes_to: PhantomData,
+        };
+        // SAFETY: all of this is inside the record, and aligned.
+        unsafe {
+            match const { Self::FORMAT.scaling } {
+                Scaling::Half => record.vector = load_shared(scales + pair * 16),
+                Scaling::TwoLevel => {
+                    (record.words, record.vector) = (two_words(scales + pair * 8), load_shared(scales + 64 + pair * 16))
+                }
+                Scaling::Word | Scaling::Pair => {}
+            }
+        }
+        record
+    }
+
+    /// The factors of both channels in the `index`th span of k.
+    #[inline(always)]
+    pub fn factors(&self, index: u32, packing: &Packing) -> [Factors; 2] {
+        let (code, group) = (const { Self::FORMAT.code }, (index * const { Self::FORMAT.span }) >> packing.group_log);
+        let [a, b, c, d] = self.vector;
+        match const { Self::FORMAT.scaling } {
+            Scaling::Word => {
+                // SAFETY: the record is still there, and has this group.
+                let [first, second] = unsafe { two_words(self.scales + group * 64 + self.pair * 8) };
+                [Factors::of_word(first, code.float().is_some()), Factors::of_word(second, code.float().is_some())]
+            }
+            Scaling::Half => {
+                let both = self.vector[index as usize % 4];
+                [Factors::of_half(both & 0xffff, code.middle()), Factors::of_half(both >> 16, code.middle())]
+            }
+            Scaling::TwoLevel => [
+                Factors::of_two_levels(self.words[0], [a, b], index, code.bits()),
+                Factors::of_two_levels(self.words[1], [c, d], index, code.bits()),
+            ],
+            Scaling::Pair => {
+                // SAFETY: the record is still there, and has this group.
+                let [a, b, c, d] = unsafe { load_shared(self.scales + group * 128 + self.pair * 16) };
+                [Factors::of_pair(a, b, packing.offset_mask), Factors::of_pair(c, d, packing.offset_mask)]
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn word(&self, index: u32) -> u32 {
+        self.codes[index as usize / 4 % 4][index as usize % 4]
+    }
+
+    /// The word that holds one of a step's pairs, and the bit at which that starts.
+    #[inline(always)]
+    fn locate(&self, step: u32, pair: u32) -> (u32, u32) {
+        let (index, first) = (2 * step + pair / 2, step / 2 * 3);
+        match const { Self::FORMAT.code.bits() } {
+            4 => (self.word(step), 4 * pair),
+            6 if index % 4 == 3 => {
+                (fourth_word([self.word(first), self.word(first + 1), self.word(first + 2)]), pair % 2 * 8)
+            }
+            6 => (self.word(first + index % 4), pair % 2 * 8),
+            _ => (self.word(index), pair % 2 * 8),
+        }
+    }
+
+    /// The next step's codes less their zero points, exactly, as the tensor cores' first operand.
+    #[inline(always)]
+    pub fn decode(&mut self, step: u32, minus_zeros: [u32; 2]) -> Words {
+        let (bits, mut pairs) = (const { Self::FORMAT.code.bits() }, [0; 4]);
+        // Codes are read as late as may be. ptxas would decode all that it has, until it runs out of registers.
+        let vector = (step / 2 * bits).div_ceil(8);
+        if step.is_multiple_of(2) && vector < ((step / 2 + 1) * bits).div_ceil(8) {
+            // SAFETY: the record is still there, and has this vector.
+            self.codes[vector as usize % 4] = unsafe { load_shared(self.first + vector * 512) };
+        }
+        for pair in 0..4 {
+            let (word, at) = self.locate(step, pair as u32);
+            pairs[pair] = if let Some((code_bias, code_fraction)) = const { Self::FORMAT.code.float() } {
+                // A small float's fields, moved to where `T` has them, make the same number but for the bias.
+                let (fraction, sign) = (const { fraction_bits(T::DTYPE) }, word << (16 - at - bits) & MINUS_ZEROS);
+                let to = fraction - code_fraction;
+                let moved = if to > at { word << (to - at) } else { word >> (at - to) };
+                let magnitude = moved & twice(((1 << (bits - 1)) - 1) << to);
+                fma_pairs::<T>(sign | magnitude, largest_power::<T>(code_bias + fraction - 1), MINUS_ZEROS)
+            } else {
+                let masked = match (bits, at) {
+                    (8, 8) => permute(word, 0, 0x4341),
+                    _ => word >> (at / 8 * 8) & twice(((1 << bits) - 1) << (at % 8)),
+                };
+                fma_pairs::<T>(masked, largest_power::<T>(at % 8), minus_zeros[pair % 2])
+            };
+        }
+        pairs
+    }
+}
+
+/// # Safety
+/// These 8 bytes of shared memory are aligned, and their writes are ordered before this.
+#[inline(always)]
+unsafe fn two_words(address: u32) -> [u32; 2] {
+    // SAFETY: the bytes are aligned, and have been written.
+    let both = unsafe { shared::<u64>(address).read() };
+    [both as u32, (both >> 32) as u32]
+}
