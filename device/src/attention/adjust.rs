@@ -1,29 +1,38 @@
-//! Masks and biases in memory, applied to scores in registers.
+//! Soft-capping, and masks and biases in memory, applied to scores in registers.
 
 use crate::abi::attention::Problem;
 use crate::abi::{Matrix, by_dtype};
 use crate::attention::fragments::{column_of, first_column, row_of};
-use crate::attention::softmax::biased;
+use crate::attention::softmax::{biased, exact_tanh};
 use crate::attention::work::Query;
-use crate::number::{Half, Number};
-use crate::ptx::float::hidden_stride;
+use crate::number::Number;
+use crate::ptx::float::{hidden_stride, tanh};
 use crate::ptx::memory::{Words, load_if, prefetch_l1_if};
 use crate::ptx::warp;
 use crate::tile::global::step;
 
-/// Applies the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before `hide`, which must
-/// cover the keys before 0 and from `end` on. The next step will go `BACKWARDS` through the keys, or else forwards.
+/// Applies the cap, the early scale, the bias and the mask, if [`Problem::adjusts_scores`]. It comes before `hide`,
+/// which must cover the keys before 0 and from `end` on. The next step will go `BACKWARDS` through the keys, or else
+/// forwards.
 ///
 /// # Safety
 /// `p` describes live memory, which has these queries, and keys up to `end`.
 #[inline(always)]
-pub unsafe fn adjust<T: Half, const BACKWARDS: bool>(
+pub unsafe fn adjust<T: Number<Sum = f32>, const BACKWARDS: bool>(
     p: &Problem,
     scores: &mut [f32],
     first_key: i32,
     end: u32,
     queries: [Query; 2],
 ) {
+    if p.softcap != 0.0 {
+        for i in 0..scores.len() {
+            scores[i] = if T::BYTES == 4 { exact_tanh(scores[i] * p.softcap) } else { tanh(scores[i] * p.softcap) };
+        }
+    }
+    if (p.scale.early == 1.0) & (p.bias.address | p.mask.address == 0) {
+        return;
+    }
     for i in 0..scores.len() {
         scores[i] *= p.scale.early;
     }
@@ -32,7 +41,7 @@ pub unsafe fn adjust<T: Half, const BACKWARDS: bool>(
     // SAFETY: a bias or a mask that has an address is live for these queries up to `end`, and each arm has its element
     // size.
     unsafe {
-        match (p.bias.address, p.bias_dtype) {
+        match (p.bias.address, if T::BYTES == 4 { T::DTYPE } else { p.bias_dtype }) {
             (0, _) => {}
             (_, dtype) => by_dtype!(dtype, {
                 F32 => patch.apply(&p.bias, 4, scores, |score, words, e| biased(score, f32::unpack(words, e))),

@@ -59,12 +59,12 @@ pub unsafe fn run(params: &Params) {
         }
     }
 
-    let query = Query::packed(p, sequence, kv_head, row);
+    let query = Query::grouped(p, sequence, kv_head, row);
     // SAFETY: the row is this CTA's, and the columns this thread's.
     unsafe {
-        query.store_lse(p, &softmax, column == 0);
+        let factor = query.conclude(p, &softmax, column == 0);
         for e in 0..2 {
-            let (column, value) = (column + e as u32, values[e] * softmax.normaliser());
+            let (column, value) = (column + e as u32, values[e] * factor);
             element::store(p.dtype, column < p.value_size, query.at(&p.out, column), value);
         }
     }

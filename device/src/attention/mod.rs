@@ -5,12 +5,14 @@
 //! share [`fragments`].
 
 mod adjust;
+pub mod dropout;
 mod element;
 pub mod fragments;
 pub mod hopper;
 pub mod keys;
 pub mod merge;
 pub mod mma;
+pub mod packed;
 pub mod plain;
 pub mod softmax;
 mod splits;

@@ -3,9 +3,9 @@
 //! A CTA keeps 16 queries in shared memory, and takes them through their keys 32 at a time. Each warp has 4 of the
 //! queries. For the scores a lane stands for one key; for the output it stands for every 32nd column.
 
-use super::element;
-use super::softmax::{Softmax, biased};
+use super::softmax::{Softmax, biased, exact_tanh};
 use super::work::{self, Work};
+use super::{dropout, element};
 use crate::abi::DType;
 use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
 use crate::abi::attention::{MAX_HEAD_SIZE, Problem};
@@ -33,7 +33,7 @@ pub unsafe fn run(params: &Params) {
             params,
             TILE.rows,
             #[inline(always)]
-            |work| attend(params, work),
+            |work| attend(params, &work.here()),
         )
     }
 }
@@ -65,6 +65,13 @@ unsafe fn attend(params: &Params, work: &Work) {
                 softmax[i].sum += weights[i];
                 for j in 0..COLUMNS {
                     out[i][j] *= shrink;
+                }
+            }
+            if p.dropout.seed != 0 {
+                let salts = dropout::salts(&p.dropout, work.sequence.index);
+                for i in 0..ROWS {
+                    let query = salts.of_query(work.dropout_row(p, hidden(first_row) + i as u32));
+                    weights[i] = if p.dropout.keeps(query, salts.of_key(key)) { weights[i] } else { 0.0 };
                 }
             }
             buffer.fill(TILE.keys, p.dtype, work.locate(p, &p.v, key, page), p.v.col_stride, p.value_size);
@@ -112,6 +119,7 @@ unsafe fn products(queries: Floats, first_row: u32, keys: Floats, head_size: u32
 #[inline(always)]
 unsafe fn score(p: &Problem, work: &Work, row: u32, key: u32, product: f32) -> f32 {
     let (query, visible) = (work.query(p, row), work.visible(p, row).contains(key));
+    let product = if p.softcap == 0.0 { product } else { exact_tanh(product * p.softcap) };
     // SAFETY: the mask and the bias have an element for each visible key.
     unsafe {
         let allowed = p.mask.address == 0 || load_if(visible, query.at(&p.mask, key), 1)[0] != 0;

@@ -5,7 +5,28 @@
 
 use crate::abi::attention::Scale;
 use crate::ptx::float::{exp2, fma_f32, log2, reciprocal};
-use core::f32::consts::LN_2;
+use core::f32::consts::{LN_2, LOG2_E};
+
+/// The hyperbolic tangent within a few units in the last place, for soft-capping in f32: its Taylor series near zero,
+/// where the usual formula would cancel.
+#[inline(always)]
+pub fn exact_tanh(x: f32) -> f32 {
+    const SERIES: [f32; 6] = [-1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -0.008_863_236, 0.003_592_128];
+    let (square, mut series) = (x * x, SERIES[5]);
+    for power in (0..5).rev() {
+        series = fma_f32(series, square, SERIES[power]);
+    }
+    let far = fma_f32(reciprocal(exp2(x.abs() * (2.0 * LOG2_E)) + 1.0), -2.0, 1.0).copysign(x);
+    if square < 0.25 { fma_f32(series * square, x, x) } else { far }
+}
+
+/// A sink is a score with no value. Given the log-sum-exp of a row's keys, returns their share of all the weight, and
+/// the log-sum-exp with the sink.
+#[inline(always)]
+pub fn with_sink(log_sum_exp: f32, sink: f32) -> [f32; 2] {
+    let gap = if sink == f32::NEG_INFINITY { sink } else { (sink - log_sum_exp) * LOG2_E };
+    [reciprocal(1.0 + exp2(gap)), fma_f32(log2(1.0 + exp2(-gap.abs())), LN_2, log_sum_exp.max(sink))]
+}
 
 /// A score plus its bias. A bias of −∞ hides the key, even if the score is NaN or +∞.
 #[inline(always)]

@@ -1,18 +1,20 @@
 //! One CTA's queries and keys, and where its results go.
 //!
-//! Query heads that share a head of keys are packed into the rows of one matrix, token by token, so a tile reads those
+//! Query heads that share a head of keys become the rows of one matrix, token by token, so a tile reads those
 //! keys once for all of them. In decoding, where each head has one query, they are all the rows there are.
 
-use super::keys;
-use super::softmax::Softmax;
+use super::packed::{Search, Tiling};
+use super::softmax::{Softmax, with_sink};
 use super::splits::{self, Split, Splits};
+use super::{element, keys};
 use crate::abi::Matrix;
 use crate::abi::attention::tiled::{GRAIN, Params, grains, partial_bytes};
-use crate::abi::attention::{Problem, Span};
+use crate::abi::attention::{Problem, Sequence, Span};
 use crate::abi::{DType, Fault};
 use crate::fault::report_if;
 use crate::number::Number;
-use crate::ptx::float::{hidden, keep_rolled};
+use crate::ptx::bits::select;
+use crate::ptx::float::keep_rolled;
 use crate::ptx::memory::{load_if, store_if};
 use crate::ptx::{grid, warp};
 use cuda_std::thread;
@@ -20,6 +22,7 @@ use cuda_std::thread;
 /// One row of Q, and so of the output, the mask and the bias.
 #[derive(Clone, Copy)]
 pub struct Query {
+    /// Its batch index: see [`Sequence::query_origin`].
     pub sequence: u32,
     pub head: u32,
     pub token: u32,
@@ -28,7 +31,7 @@ pub struct Query {
 impl Query {
     /// The one at `row` of those that share `kv_head`.
     #[inline(always)]
-    pub fn packed(p: &Problem, sequence: u32, kv_head: u32, row: u32) -> Self {
+    pub fn grouped(p: &Problem, sequence: u32, kv_head: u32, row: u32) -> Self {
         let (token, member) = p.group.divide(row);
         Self { sequence, head: kv_head * p.group.get() + member, token }
     }
@@ -39,15 +42,25 @@ impl Query {
         matrix.at([self.head, self.sequence], self.token, column)
     }
 
-    /// Stores its log-sum-exp, if that was asked for and this thread `leads` those that hold the row.
+    /// Ends its `softmax`, whose sum is whole, and returns what turns its weighted values into the output. Stores its
+    /// log-sum-exp, if that was asked for and this thread `leads` those that hold the row.
     ///
     /// # Safety
-    /// `p` describes live memory, which has this query if the thread leads. Only one thread does.
+    /// `p` describes live memory, which has this head, and this query if the thread leads. Only one thread does.
     #[inline(always)]
-    pub unsafe fn store_lse(&self, p: &Problem, softmax: &Softmax, leads: bool) {
-        let words = f32::pack(&[softmax.log_sum_exp(&p.scale)]);
-        // SAFETY: the log-sum-exp is live if it has an address, and only the row's leader writes its element.
-        unsafe { store_if(leads & (p.lse.address != 0), self.at(&p.lse, 0), 4, words) };
+    pub unsafe fn conclude(&self, p: &Problem, softmax: &Softmax, leads: bool) -> f32 {
+        let (mut share, mut log_sum_exp) = (1.0, softmax.log_sum_exp(&p.scale));
+        // SAFETY: the sinks and the log-sum-exp are live if they have an address, and only the row's leader writes.
+        unsafe {
+            if p.sinks.address != 0 {
+                let sink = element::load(p.sink_dtype, true, p.sinks.at([self.head, 0], 0, 0));
+                [share, log_sum_exp] = with_sink(log_sum_exp, sink);
+            }
+            if p.lse.address != 0 {
+                store_if(leads, self.at(&p.lse, 0), 4, f32::pack(&[log_sum_exp]));
+            }
+        }
+        softmax.normaliser() * share * p.dropout.gain
     }
 }
 
@@ -57,11 +70,9 @@ const WHOLE: u32 = u32::MAX;
 /// A tile of rows, and the keys that it takes them through.
 #[derive(Clone, Copy)]
 pub struct Work {
-    pub sequence: u32,
+    pub sequence: Sequence,
     pub kv_head: u32,
     first_row: u32,
-    /// The sequence's length.
-    pub length: u32,
     pub keys: Span,
     /// Where its results wait for the merge, or [`WHOLE`].
     slot: u32,
@@ -83,7 +94,7 @@ pub struct Outlet {
 /// # Safety
 /// The whole CTA calls it. `params` describes live memory, and the grid.
 #[inline(always)]
-pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work)) {
+pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stowed)) {
     let (p, is_split) = (&params.problem, params.partials != 0);
     let (index, _) = params.tiles.divide(thread::block_idx_x());
     grid::wait_for_previous();
@@ -98,31 +109,76 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Work
         keep_rolled();
         // Through a shuffle, or all that follows from it would be kept in registers from part to part.
         let (index, turn) = params.tiles.divide(warp::from_lane(thread::block_idx_x(), 0));
-        // Later rows see more keys under a causal mask, so they start first.
-        let first_row = (params.tiles.get() - 1 - turn) * rows;
-        let (sequence, kv_head) = p.kv_heads.divide(split.head);
-        // SAFETY: the lengths are live and ready, and a split's head is in a sequence that exists.
-        let length = warp::from_lane(unsafe { keys::length(p, sequence) }, 0);
-        let grains = grains(p, length);
+        // SAFETY: the whole warp is here, the problem is live, and the kernel ahead has ended.
+        let Some((sequence, kv_head, tile)) = (unsafe { locate_tile(params, rows, split.head, turn) }) else { return };
+        let (first_row, grains) = (tile * rows, grains(p, sequence.keys));
+        let mut work = Work { sequence, kv_head, first_row, keys: Span { start: 0, end: 0 }, slot: WHOLE };
         let taken = if is_split { split.left.min(grains - split.offset) } else { grains };
-        let start = p.visible(0, 0, length).start + split.offset * GRAIN;
-        let token = |row: u32| p.group.divide(row.min(p.rows() - 1)).0;
-        let seen = p.visible(token(first_row), token(first_row + rows - 1), length);
-        let keys = seen.within(Span { start, end: start + taken * GRAIN });
-        let slot = hidden(if taken == grains { WHOLE } else { splits::slot(index, split.offset != 0) });
-        let left = hidden(split.left.saturating_sub(taken));
-        compute(&Work { sequence, kv_head, first_row, length, keys, slot });
-        split = Split { head: hidden(sequence) * p.kv_heads.get() + hidden(kv_head) + 1, offset: 0, left };
+        let start = p.visible(0, 0, sequence.keys).start + split.offset * GRAIN;
+        let seen = p.seen(work.query(p, 0).token, work.query(p, rows - 1).token, sequence.queries, sequence.keys);
+        work.keys = seen.within(Span { start, end: start + taken * GRAIN });
+        work.slot = if taken == grains { WHOLE } else { splits::slot(index, split.offset != 0) };
+        let stowed = work.stow([split.head + 1, split.left.saturating_sub(taken)]);
+        compute(&stowed);
+        split = Split { head: stowed.number(8), offset: 0, left: stowed.number(9) };
+    }
+}
+
+/// The sequence, the head of keys and the tile of `rows` that a `head`'s CTAs take at this `turn`, if there is one.
+/// Later rows see more keys under a causal mask, so they start first.
+///
+/// # Safety
+/// The whole warp calls it. `params` describes live memory, and the kernel ahead has ended. The head exists: it counts
+/// through all sequences, unless they are packed.
+#[inline(always)]
+unsafe fn locate_tile(params: &Params, rows: u32, head: u32, turn: u32) -> Option<(Sequence, u32, u32)> {
+    let p = &params.problem;
+    if p.is_packed() {
+        let tiling = Tiling { p, side: 0, rows_per_token: p.group.get(), height: rows };
+        // SAFETY: the whole warp is here, and the starts are live and ready.
+        let found = unsafe { tiling.find(&mut Search::default(), turn) }?;
+        return Some((found.sequence, head, found.first_tile + found.tiles - 1 - turn));
+    }
+    let (sequence, kv_head) = p.kv_heads.divide(head);
+    // SAFETY: the lengths are live and ready, and the head is in a sequence that exists.
+    let length = warp::from_lane(unsafe { keys::length(p, sequence) }, 0);
+    Some((p.sequence(sequence, length), kv_head, params.tiles.get() - 1 - turn))
+}
+
+/// A [`Work`] whose numbers share one register: each lane holds another. Main loops have none to spare.
+#[derive(Clone, Copy)]
+pub struct Stowed {
+    own: u32,
+    pub keys: Span,
+}
+
+impl Stowed {
+    /// The work. What follows from it is worked out here, and not kept in registers. The whole warp calls it.
+    #[inline(always)]
+    pub fn here(&self) -> Work {
+        let at = |lane| self.number(lane);
+        let sequence = Sequence { index: at(0), query_origin: at(1), queries: at(2), key_origin: at(3), keys: at(4) };
+        Work { sequence, kv_head: at(5), first_row: at(6), keys: self.keys, slot: at(7) }
+    }
+
+    #[inline(always)]
+    fn number(&self, lane: u32) -> u32 {
+        warp::from_lane(self.own, lane)
     }
 }
 
 impl Work {
-    /// The same, by way of shuffles. What follows from it is then worked out where it is used, and not
-    /// kept in registers. The whole warp calls it.
+    /// Puts it away with the `next` part's head and what is left of the split. The whole warp calls it.
     #[inline(always)]
-    pub fn here(&self) -> Self {
-        let here = |value| warp::from_lane(value, 0);
-        Self { sequence: here(self.sequence), kv_head: here(self.kv_head), first_row: here(self.first_row), ..*self }
+    fn stow(&self, next: [u32; 2]) -> Stowed {
+        let (Sequence { index, query_origin, queries, key_origin, keys }, lane) = (self.sequence, warp::lane_here());
+        let numbers =
+            [index, query_origin, queries, key_origin, keys, self.kv_head, self.first_row, self.slot, next[0]];
+        let mut own = next[1];
+        for i in 0..numbers.len() {
+            own = select(lane == i as u32, numbers[i], own);
+        }
+        Stowed { own, keys: self.keys }
     }
 
     /// Whether other CTAs have other keys for the same rows.
@@ -134,14 +190,27 @@ impl Work {
     /// The query in one `row` of the tile. Rows past the last repeat it, and are never stored.
     #[inline(always)]
     pub fn query(&self, p: &Problem, row: u32) -> Query {
-        Query::packed(p, self.sequence, self.kv_head, (self.first_row + row).min(p.rows() - 1))
+        Query::grouped(p, self.sequence.query_origin, self.kv_head, (self.first_row + row).min(self.rows(p) - 1))
+    }
+
+    /// The rows of all the sequence's tiles.
+    #[inline(always)]
+    fn rows(&self, p: &Problem) -> u32 {
+        self.sequence.queries * p.group.get()
+    }
+
+    /// What dropout calls one `row` of the tile.
+    #[inline(always)]
+    pub fn dropout_row(&self, p: &Problem, row: u32) -> u32 {
+        let query = self.query(p, row);
+        query.head * self.sequence.queries + query.token
     }
 
     /// The keys in the window of one `row` of the tile, up to this work's last.
     #[inline(always)]
     pub fn visible(&self, p: &Problem, row: u32) -> Span {
         let token = self.query(p, row).token;
-        p.visible(token, token, self.length).within(Span { start: 0, ..self.keys })
+        p.seen(token, token, self.sequence.queries, self.sequence.keys).within(Span { start: 0, ..self.keys })
     }
 
     /// What the page table says of `key`, if there is a table and the key is not past this work's last.
@@ -150,7 +219,7 @@ impl Work {
     /// `p` describes live memory.
     #[inline(always)]
     pub unsafe fn page(&self, p: &Problem, key: u32) -> u32 {
-        let entry = p.pages.at([0, 0], self.sequence, p.page_size.divide(key).0);
+        let entry = p.pages.at([0, 0], self.sequence.key_origin, p.page_size.divide(key).0);
         // SAFETY: an entry is read only if there is a table, which is live. The work's keys are within the sequence's
         // length.
         unsafe { load_if((p.pages.address != 0) & (key < self.keys.end), entry, 4)[0] }
@@ -164,9 +233,10 @@ impl Work {
     /// `p` describes live memory.
     #[inline(always)]
     pub unsafe fn locate(&self, p: &Problem, matrix: &Matrix, key: u32, page: u32) -> u64 {
-        let (page, wanted) = (if p.pages.address == 0 { self.sequence } else { page }, key < self.keys.end);
-        let (is_bad, address) =
-            (wanted & (page >= p.page_count), matrix.at([self.kv_head, page], p.page_size.divide(key).1, 0));
+        let (is_paged, wanted) = (p.pages.address != 0, key < self.keys.end);
+        let (page, is_bad) =
+            (if is_paged { page } else { self.sequence.key_origin }, is_paged & wanted & (page >= p.page_count));
+        let address = matrix.at([self.kv_head, page], p.page_size.divide(key).1, 0);
         // SAFETY: only a page table can give a bad page, and with one there is a record.
         unsafe { report_if(is_bad, p.fault, Fault::Index, (page as i32).into(), p.page_count.into()) };
         if wanted & !is_bad { address } else { 0 }
@@ -180,7 +250,7 @@ impl Work {
     #[inline(always)]
     pub unsafe fn finish(&self, params: &Params, row: u32, softmax: &Softmax, leads: bool) -> Outlet {
         let (p, query) = (&params.problem, self.query(&params.problem, row));
-        let exists = self.first_row + row < p.rows();
+        let exists = self.first_row + row < self.rows(p);
         let columns = if exists { p.value_size } else { 0 };
         if self.is_partial() {
             let partial = partial(params, self.slot, self.first_row + row);
@@ -189,9 +259,8 @@ impl Work {
             return Outlet { address: partial + 8, stride: 4, dtype: DType::F32, factor: 1.0, columns };
         }
         // SAFETY: the query exists where its thread leads, and only one does.
-        unsafe { query.store_lse(p, softmax, exists & leads) };
-        let (address, factor) = (query.at(&p.out, 0), softmax.normaliser());
-        Outlet { address, stride: p.out.col_stride, dtype: p.dtype, factor, columns }
+        let factor = unsafe { query.conclude(p, softmax, exists & leads) };
+        Outlet { address: query.at(&p.out, 0), stride: p.out.col_stride, dtype: p.dtype, factor, columns }
     }
 }
 

@@ -42,6 +42,8 @@ pure! {
     fn exp2(power: f32 as reg32) -> f32 as reg32 = "ex2.approx.ftz.f32 {}, {};";
     /// The logarithm to base 2, within 2⁻²² or 2 ulp. That of zero is −∞.
     fn log2(value: f32 as reg32) -> f32 as reg32 = "lg2.approx.ftz.f32 {}, {};";
+    /// The hyperbolic tangent, with a relative error of at most 2⁻¹¹.
+    fn tanh(value: f32 as reg32) -> f32 as reg32 = "tanh.approx.f32 {}, {};";
     /// The reciprocal, within 1 ulp. Subnormals count as zero.
     fn reciprocal(value: f32 as reg32) -> f32 as reg32 = "rcp.approx.ftz.f32 {}, {};";
     /// One over the square root, within 2 ulp.

@@ -89,6 +89,16 @@ pub fn elect() -> bool {
     chosen != 0
 }
 
+/// The sum of `value` over this lane and those below it.
+#[inline(always)]
+pub fn running_sum(mut value: u32) -> u32 {
+    for step in 0..5 {
+        let below = from_below(value, 1 << step);
+        value += if lane() >= 1 << step { below } else { 0 };
+    }
+    value
+}
+
 /// Gives each run of `lanes`, a constant power of two, the combination of its values.
 #[inline(always)]
 pub fn combine(mut value: f32, lanes: u32, combine: impl Fn(f32, f32) -> f32) -> f32 {

@@ -1,13 +1,14 @@
 //! Plans and launches of the Hopper kernel.
 
 use super::plan::{self, Plan};
+use super::repack::Repacks;
 use crate::Result;
 use crate::call::{Call, Launch};
 use crate::costs::Machine;
 use crate::tensor_map::TensorMapDescription;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::hopper::{
-    GROUP_ROWS, Params, SLAB_WIDTH, Schedule, VARIANTS, Variant, WARP_ROWS,
+    Array, GROUP_ROWS, Params, SLAB_WIDTH, Schedule, Shape, VARIANTS, Variant, WARP_ROWS,
 };
 use ferrogemm_kernels::abi::{DType, Divisor, Matrix, TensorMap};
 use std::fmt;
@@ -18,51 +19,82 @@ const SHARE_OF_L2: f64 = 0.33;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Setup {
     variant: &'static Variant,
+    repacks: Repacks,
 }
 
-/// Offers the narrowest kernels that hold the heads, if the TMA can move every array.
-pub(super) fn offer(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Plan)) {
-    let width = problem.head_size.max(problem.value_size).next_power_of_two().max(SLAB_WIDTH);
-    let whole_runs = problem.value_size.is_multiple_of(8);
-    if problem.pages.address != 0 || !whole_runs || !arrays(problem).iter().all(Tokens::suits_tma) {
+/// Offers the narrowest kernels that hold the heads, if the TMA can move every array or a copy of it.
+pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
+    let adjusts = problem.adjusts_scores() || problem.dropout.seed != 0;
+    let suitable = VARIANTS.iter().filter(|Variant { kernel, dtype, shape }| {
+        let holds = problem.head_size <= shape.width && problem.value_size <= shape.value_width;
+        (*dtype, shape.adjusts) == (problem.dtype, adjusts) && holds && machine.limits.runs(kernel.arch)
+    });
+    let Some(width) = suitable.clone().map(|variant| variant.shape.width).min() else { return };
+    let Some(repacks) = Repacks::of(problem).filter(|repacks| repacks.scratch_bytes(problem) <= scratch_limit) else {
+        return;
+    };
+    if problem.pages.address != 0 && !pages_suit_tma(problem) {
         return;
     }
-    let wanted = (problem.dtype, width, problem.adjusts_scores());
-    for variant @ Variant { kernel, dtype, shape } in VARIANTS {
-        if (*dtype, shape.width, shape.adjusts) == wanted && machine.limits.runs(kernel.arch) {
-            let setup = Setup { variant };
-            offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
-        }
+    for variant in suitable.filter(|variant| variant.shape.width == width) {
+        let (setup, kernel) = (Setup { variant, repacks }, &variant.kernel);
+        offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
     }
+}
+
+/// A box must be whole periods of the swizzle, and a coordinate must reach across a page.
+fn pages_suit_tma(problem: &Problem) -> bool {
+    problem.page_size.get().is_multiple_of(8) && arrays(problem)[1..3].iter().all(|cache| cache.page_reach() < 1 << 31)
+}
+
+/// As in [`Params::page_box`]: the most keys that divide both a page and a step.
+fn page_box(problem: &Problem, shape: &Shape) -> u32 {
+    if problem.pages.address == 0 { 1 } else { 1 << (problem.page_size.get() | shape.keys).trailing_zeros() }
 }
 
 /// One of Q, K, V and the output.
-struct Tokens<'a> {
-    matrix: &'a Matrix,
-    /// The head size, tokens, heads and sequences.
-    sizes: [u32; 4],
+pub(super) struct Tokens<'a> {
+    pub matrix: &'a Matrix,
+    /// The head size, tokens, heads and sequences or pages.
+    pub sizes: [u32; 4],
+    /// Whether its one sequence is all the packed ones, whose origins are its last coordinate.
+    pub is_packed: bool,
 }
 
 /// In the order of [`Params::maps`].
-fn arrays(p: &Problem) -> [Tokens<'_>; 4] {
-    let of_queries = |columns| [columns, p.queries, p.heads(), p.sequences];
-    let of_keys = |columns| [columns, p.keys, p.kv_heads.get(), p.sequences];
-    [
-        Tokens { matrix: &p.q, sizes: of_queries(p.head_size) },
-        Tokens { matrix: &p.k, sizes: of_keys(p.head_size) },
-        Tokens { matrix: &p.v, sizes: of_keys(p.value_size) },
-        Tokens { matrix: &p.out, sizes: of_queries(p.value_size) },
-    ]
+pub(super) fn arrays(p: &Problem) -> [Tokens<'_>; 4] {
+    let (is_packed, is_paged) = (p.is_packed(), p.pages.address != 0);
+    let (batch, rows) = (if is_packed { 1 } else { p.sequences }, if is_paged { p.page_size.get() } else { p.keys });
+    let of_queries = |matrix, columns| Tokens { matrix, sizes: [columns, p.queries, p.heads(), batch], is_packed };
+    let of_keys = |matrix, columns| Tokens {
+        matrix,
+        sizes: [columns, rows, p.kv_heads.get(), p.page_count],
+        is_packed: is_packed && !is_paged,
+    };
+    let (d, dv) = (p.head_size, p.value_size);
+    [of_queries(&p.q, d), of_keys(&p.k, d), of_keys(&p.v, dv), of_queries(&p.out, dv)]
 }
 
 impl Tokens<'_> {
+    /// How many coordinates the tokens, the heads and the sequences have.
+    fn counts(&self) -> [u32; 3] {
+        let [_, tokens, heads, sequences] = self.sizes;
+        [tokens, heads, if self.is_packed { tokens + 1 } else { sequences }]
+    }
+
     /// From token to token, head to head and sequence to sequence. It is 0 where there is only one.
     fn strides(&self) -> [i64; 3] {
         let strides = [self.matrix.row_stride, self.matrix.batch_strides[0], self.matrix.batch_strides[1]];
-        std::array::from_fn(|axis| if self.sizes[axis + 1] > 1 { strides[axis] } else { 0 })
+        std::array::from_fn(|axis| if self.counts()[axis] > 1 { strides[axis] } else { 0 })
     }
 
-    fn suits_tma(&self) -> bool {
+    /// From the start of a page to the end of its last head's tokens, in units of 16 bytes.
+    fn page_reach(&self) -> u64 {
+        let ([token, head, _], [tokens, heads, _]) = (self.strides().map(|bytes| bytes as u64 / 16), self.counts());
+        token.saturating_mul(tokens.into()).saturating_add(head.saturating_mul(u64::from(heads) - 1))
+    }
+
+    pub fn suits_tma(&self) -> bool {
         let strides = self.strides();
         let aligned = self.matrix.address.is_multiple_of(16) && strides.iter().all(|stride| stride % 16 == 0);
         let forwards = strides.iter().all(|stride| (0..1 << 40).contains(stride));
@@ -79,7 +111,7 @@ impl Tokens<'_> {
     /// will do for it.
     fn describe(&self, dtype: DType, box_tokens: u32) -> TensorMapDescription {
         let strides = self.strides();
-        let size = |axis: usize| if strides[axis - 1] == 0 { 1 } else { self.sizes[axis].into() };
+        let size = |axis: usize| if strides[axis - 1] == 0 { 1 } else { self.counts()[axis - 1].into() };
         let [token, head, sequence] = strides.map(|bytes| bytes.max(16) as u64);
         TensorMapDescription {
             dtype,
@@ -92,6 +124,31 @@ impl Tokens<'_> {
             l2_promotion_bytes: 128,
         }
     }
+
+    /// The map through which the kernel moves this `array`. Its `Work::coordinates` and `PageBox` say why some start
+    /// before their arrays do. No box reaches that memory.
+    fn describe_as(&self, array: Array, problem: &Problem, shape: &Shape) -> TensorMapDescription {
+        let early = |map: TensorMapDescription, tokens: u32| {
+            let address = map.address.wrapping_sub(u64::from(tokens).wrapping_mul(self.strides()[0] as u64));
+            TensorMapDescription { address, ..map }
+        };
+        let lead = if self.is_packed { problem.queries } else { 0 };
+        match array {
+            Array::Queries => early(self.describe(problem.dtype, GROUP_ROWS), lead),
+            Array::Out => {
+                let mut map = early(self.describe(problem.dtype, WARP_ROWS), lead);
+                map.sizes[0] = map.sizes[0].next_multiple_of(8);
+                map
+            }
+            Array::Keys | Array::Values if problem.pages.address == 0 => self.describe(problem.dtype, shape.keys),
+            Array::Keys | Array::Values => {
+                let keys = page_box(problem, shape);
+                let mut map = early(self.describe(problem.dtype, keys), keys);
+                (map.sizes[1], map.sizes[2], map.strides_bytes[1]) = (keys.into(), self.page_reach() + 1, 16);
+                map
+            }
+        }
+    }
 }
 
 impl Setup {
@@ -100,20 +157,17 @@ impl Setup {
         problem.queries.div_ceil(self.variant.shape.rows())
     }
 
+    /// Of packed sequences, the most that there can be.
     fn items(&self, problem: &Problem) -> u32 {
-        problem.sequences * problem.heads() * self.tiles(problem)
-    }
-
-    /// As in [`Schedule::spare_rows`].
-    fn spare_rows(&self, problem: &Problem) -> u32 {
-        self.tiles(problem) * self.variant.shape.rows() - problem.queries.next_multiple_of(GROUP_ROWS)
+        let (tiles, sequences) = (self.tiles(problem), problem.sequences);
+        problem.heads() * if problem.is_packed() { tiles + sequences } else { tiles * sequences }
     }
 
     /// The steps of a head's first tile, and of its last.
     fn steps(&self, problem: &Problem) -> [u32; 2] {
         let shape = self.variant.shape;
         [0, self.tiles(problem) - 1].map(|tile| {
-            let query = |row: u32| (tile * shape.rows() + row).saturating_sub(self.spare_rows(problem));
+            let query = |row: u32| (tile * shape.rows() + row).saturating_sub(shape.spare_rows(problem.queries));
             let (first, last) = (query(0), query(shape.rows()).min(problem.queries) - 1);
             problem.visible(first, last, problem.keys).count().div_ceil(shape.keys).max(1)
         })
@@ -122,50 +176,56 @@ impl Setup {
     /// Whether some tiles may take more steps than others.
     fn is_uneven(&self, problem: &Problem) -> bool {
         let sees_all = |query| problem.visible(query, query, problem.keys).count() == problem.keys;
-        problem.lengths.address != 0 || !sees_all(0) || !sees_all(problem.queries - 1)
+        problem.lengths.address != 0 || problem.is_packed() || !sees_all(0) || !sees_all(problem.queries - 1)
     }
 
     pub fn seconds(&self, problem: &Problem, machine: Machine) -> f64 {
         let (shape, limits, costs) = (self.variant.shape, machine.limits, &machine.costs.hopper_attention);
-        let score = costs.score_product * f64::from(shape.width) + costs.score_softmax;
+        let (copies, problem) = (self.repacks.seconds(problem, machine), &plan::evened(problem));
+        let score = costs.score_product * f64::from(shape.width + shape.value_width) / 2.0 + costs.score_softmax;
         let step = costs.step + score * f64::from(shape.rows() * shape.keys);
         let [first, last] = self.steps(problem).map(|steps| costs.tile + f64::from(steps) * step);
         let rounds = self.items(problem).div_ceil(limits.multiprocessors);
         let busiest = (f64::from(rounds) * (first + last) / 2.0).max(first).max(last);
-        1e-6 * costs.launch + (costs.cta + busiest) / limits.clock_hz
+        copies + 1e-6 * costs.launch + (costs.cta + busiest) / limits.clock_hz
     }
 
     fn schedule(&self, call: &mut Call, problem: &Problem, ctas: u32) -> Result<Schedule> {
-        let (heads, items, uneven) =
-            (problem.sequences * problem.heads(), self.items(problem), self.is_uneven(problem));
-        let head_bytes = f64::from(problem.keys) * f64::from(2 * (problem.head_size + problem.value_size));
-        let fitting = if uneven { (SHARE_OF_L2 * call.limits().l2_bytes as f64 / head_bytes) as u32 } else { 1 };
+        let (items, uneven, tiles) = (self.items(problem), self.is_uneven(problem), self.tiles(problem));
+        let heads = problem.heads() * if problem.is_packed() { 1 } else { problem.sequences };
+        let key_bytes = f64::from(2 * (problem.head_size + problem.value_size));
+        let section_keys = (SHARE_OF_L2 * call.limits().l2_bytes as f64 / key_bytes) as u32;
+        let fitting = if uneven { section_keys / problem.keys.max(1) } else { 1 };
         let section = fitting.max(1).saturating_mul(problem.group.get()).min(heads);
         Ok(Schedule {
             counter: if uneven && items > 2 * ctas { call.counters(1)? } else { 0 },
             items,
-            section: Divisor::new(section * self.tiles(problem)),
+            section: Divisor::new(section * tiles),
             section_heads: [section, (heads % section).max(1)].map(Divisor::new),
             heads: Divisor::new(problem.heads()),
-            spare_rows: self.spare_rows(problem),
+            section_keys,
         })
     }
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
-        let (Variant { kernel, shape, .. }, arrays) = (self.variant, arrays(problem));
-        let (mut maps, boxes) = ([TensorMap::default(); 4], [GROUP_ROWS, shape.keys, shape.keys, WARP_ROWS]);
-        for (index, array) in arrays.iter().enumerate() {
-            maps[index] = call.tensor_map(&array.describe(problem.dtype, boxes[index]))?;
-        }
+        let Variant { kernel, shape, .. } = self.variant;
         let ctas = self.items(problem).min(call.limits().multiprocessors);
-        let (batch_masks, schedule) = (arrays.each_ref().map(Tokens::batch_masks), self.schedule(call, problem, ctas)?);
-        let launch = Launch { shared_bytes: kernel.shared_bytes, ..Launch::new([ctas, 1, 1]) };
-        call.launch(kernel, launch, &Params { maps, batch_masks, schedule, problem: *problem })
+        let schedule = self.schedule(call, problem, ctas)?;
+        self.repacks.around(call, problem, |call, problem| {
+            let (arrays, mut maps) = (arrays(problem), [TensorMap::default(); 4]);
+            for array in [Array::Queries, Array::Keys, Array::Values, Array::Out] {
+                maps[array as usize] = call.tensor_map(&arrays[array as usize].describe_as(array, problem, shape))?;
+            }
+            let (batch_masks, page_box) = (arrays.each_ref().map(Tokens::batch_masks), page_box(problem, shape));
+            let launch = Launch { shared_bytes: kernel.shared_bytes, ..Launch::new([ctas, 1, 1]) };
+            call.launch(kernel, launch, &Params { maps, batch_masks, page_box, schedule, problem: *problem })
+        })
     }
 }
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "in tiles of {}x{}", self.variant.shape.rows(), self.variant.shape.keys)
+        write!(f, "in tiles of {}x{}", self.variant.shape.rows(), self.variant.shape.keys)?;
+        f.write_str(if self.repacks == Repacks::default() { "" } else { ", on aligned copies" })
     }
 }

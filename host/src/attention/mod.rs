@@ -3,6 +3,7 @@
 mod hopper;
 mod lower;
 pub(crate) mod plan;
+mod repack;
 mod tiled;
 
 use crate::call::Call;
@@ -55,7 +56,13 @@ pub(crate) struct Request<'a> {
     bias: Option<Operand<'a>>,
     lengths: Option<Operand<'a>>,
     pages: Option<Operand<'a>>,
+    /// Where packed queries start, and their keys.
+    packed: Option<[Operand<'a>; 2]>,
+    sinks: Option<Operand<'a>>,
+    /// The probability, and the seed.
+    dropout: Option<(f64, Operand<'a>)>,
     scale: Option<f64>,
+    softcap: Option<f64>,
     causal: bool,
     window: [usize; 2],
 }
@@ -71,7 +78,11 @@ impl<'a, T: Float> Attention<'a, T> {
             bias: None,
             lengths: None,
             pages: None,
+            packed: None,
+            sinks: None,
+            dropout: None,
             scale: None,
+            softcap: None,
             causal: false,
             window: [usize::MAX; 2],
         };
@@ -81,6 +92,58 @@ impl<'a, T: Float> Attention<'a, T> {
     /// Scales the scores; 1/√(head size) by default. It may be zero or negative, but must be finite in f32.
     pub fn scale(mut self, scale: f64) -> Self {
         self.request.scale = Some(scale);
+        self
+    }
+
+    /// Soft-caps each scaled score s to `cap·tanh(s / cap)`, before the bias is added. `cap` is positive.
+    pub fn softcap(mut self, cap: f64) -> Self {
+        self.request.softcap = Some(cap);
+        self
+    }
+
+    /// Gives each head a sink: one more score in every row's softmax, which has no value and is neither scaled nor
+    /// capped. The log-sum-exp includes it. `sinks` has the sizes `[heads]`, and Q's type or f32.
+    pub fn sinks<S: Float>(mut self, sinks: View<'a, S>) -> Self {
+        self.request.sinks = Some(sinks.operand());
+        self
+    }
+
+    /// Zeroes each weight with this `probability`, after the softmax, and divides the others by 1 − `probability`.
+    ///
+    /// `seed` has one element, which the GPU reads as it runs, so a graph can have a new one at each launch. Which
+    /// weights go depends only on it, on the number of queries and on their places, whatever the kernel or the GPU.
+    pub fn dropout(mut self, probability: f64, seed: View<'a, i64>) -> Self {
+        self.request.dropout = Some((probability, seed.operand()));
+        self
+    }
+
+    /// Packs sequences of any lengths along the axis of tokens, in a batch of one. Sequence b has the queries from
+    /// `query_starts[b]` to before `query_starts[b + 1]`, and likewise its keys. Both have the sizes `[sequences + 1]`
+    /// and begin with 0: they are FlashAttention's `cu_seqlens`. Queries after the last sequence see no key.
+    ///
+    /// The GPU reads the starts as it runs. A sequence whose length is negative, or which overruns the tokens, counts as
+    /// being after the last, and the stream's next wait gives [`Error::BadSize`](crate::Error::BadSize).
+    ///
+    /// With [`pages`](Self::pages), the table has a row for each sequence, and `key_starts` gives only their lengths.
+    /// There can be no mask, bias or [`key_lengths`](Self::key_lengths).
+    ///
+    /// ```
+    /// use ferrogemm::{Attention, Gpu};
+    ///
+    /// # fn main() -> ferrogemm::Result<()> {
+    /// let stream = Gpu::emulated()?.stream()?;
+    /// let (zeros, values) = (stream.zeros::<f32>(3)?, stream.upload(&[1.0f32, 3.0, 8.0])?);
+    /// let (starts, mut out, sizes) = (stream.upload(&[0, 2, 3])?, stream.zeros::<f32>(3)?, [1, 1, 3, 1]);
+    /// Attention::new(zeros.view(sizes)?, zeros.view(sizes)?, values.view(sizes)?)
+    ///     .packed(starts.view([3])?, starts.view([3])?)
+    ///     .causal(true)
+    ///     .run(&stream, out.view_mut(sizes)?)?;
+    /// assert_eq!(stream.download(&out)?, [1.0, 2.0, 8.0]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn packed(mut self, query_starts: View<'a, i32>, key_starts: View<'a, i32>) -> Self {
+        self.request.packed = Some([query_starts.operand(), key_starts.operand()]);
         self
     }
 
@@ -200,6 +263,13 @@ impl Request<'_> {
         call.with_scratch(|call| plan::best(&problem, call.limits(), call.scratch_limit()).launch(call, &problem))
     }
 
+    /// Every array that it reads.
+    fn inputs(&self) -> impl Iterator<Item = &Operand<'_>> {
+        let options = [&self.mask, &self.bias, &self.lengths, &self.pages, &self.sinks].into_iter().flatten();
+        let (starts, seed) = (self.packed.iter().flatten(), self.dropout.iter().map(|(_, seed)| seed));
+        [&self.q, &self.k, &self.v].into_iter().chain(options).chain(starts).chain(seed)
+    }
+
     /// Validates the request, takes the stream and records the use of each buffer. There may be nothing to compute.
     pub fn begin<'s>(
         &self,
@@ -209,14 +279,11 @@ impl Request<'_> {
     ) -> Result<Option<(Call<'s>, Problem)>> {
         let Some(mut problem) = self.lower(out, lse)? else { return Ok(None) };
         let mut call = stream.begin()?;
-        let options = [&self.mask, &self.bias, &self.lengths, &self.pages];
-        for operand in [&self.q, &self.k, &self.v].into_iter().chain(options.into_iter().flatten()) {
-            call.reads(operand)?;
-        }
+        self.inputs().try_for_each(|operand| call.reads(operand))?;
         for operand in [out].into_iter().chain(lse) {
             call.writes(operand)?;
         }
-        if self.lengths.is_some() || self.pages.is_some() {
+        if self.lengths.is_some() || self.pages.is_some() || self.packed.is_some() {
             problem.fault = call.error_word()?;
         }
         Ok(Some((call, problem)))

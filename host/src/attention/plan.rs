@@ -29,7 +29,17 @@ pub(super) enum Setup {
 /// Offers every plan whose scratch memory is within `scratch_limit`.
 fn offer_all(problem: &Problem, limits: &Limits, scratch_limit: usize, offer: &mut dyn FnMut(Plan)) {
     tiled::offer(problem, Machine::of(limits), scratch_limit, offer);
-    hopper::offer(problem, Machine::of(limits), offer);
+    hopper::offer(problem, Machine::of(limits), scratch_limit, offer);
+}
+
+/// The problem that the models time in place of one whose sequences are packed: as many, of equal lengths.
+pub(super) fn evened(problem: &Problem) -> Problem {
+    if !problem.is_packed() {
+        return *problem;
+    }
+    let sequences = problem.sequences.clamp(1, problem.queries);
+    let keys = if problem.pages.address == 0 { problem.keys.div_ceil(sequences) } else { problem.keys };
+    Problem { starts: Default::default(), sequences, queries: problem.queries / sequences, keys, ..*problem }
 }
 
 /// Every plan, fastest first.

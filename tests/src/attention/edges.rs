@@ -36,6 +36,12 @@ pub fn cases() -> Vec<Case> {
         ragged_lengths_share_the_slots,
         bad_lengths_are_clamped_and_reported,
         bad_pages_are_zeros_and_reported,
+        prefill_over_pages,
+        packed_neighbours_do_not_leak,
+        bad_starts_are_padding_and_reported,
+        a_sink_takes_its_share,
+        a_cap_bounds_huge_scores,
+        dropout_may_take_nothing_or_all,
     ]
 }
 
@@ -188,8 +194,8 @@ fn bad_lengths_are_clamped_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
 }
 
 fn bad_pages_are_zeros_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
-    [-1, 41, i32::MAX].into_iter().try_for_each(|bad| {
-        let mut problem = Recipe { page_size: Some(5), ..Recipe::new(dtype, 2, 200, 16) }.random();
+    [(-1, 5), (41, 8), (i32::MAX, 5)].into_iter().try_for_each(|(bad, size)| {
+        let mut problem = Recipe { page_size: Some(size), ..Recipe::new(dtype, 2, 40 * size, 16) }.random();
         let entry = |[.., entry]: [usize; 4]| if entry == 31 { bad.into() } else { 1.0 + entry as f64 };
         problem.pages = Some(Tensor::new(DType::I32, Layout::packed([1, 40]), entry));
         let reference = Reference::new(&problem);
@@ -198,5 +204,59 @@ fn bad_pages_are_zeros_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
             ensure!(is_right, "it reported {:?}", run.report);
             reference.check(&run.out, &run.lse)
         })
+    })
+}
+
+/// The last pages are partly NaN, and the entries before the window are −1.
+fn prefill_over_pages(gpu: &Gpu, dtype: DType) -> Outcome {
+    [(16, 64), (256, 96)].into_iter().try_for_each(|(page_size, head_size)| {
+        let (lengths, page_size, window) = (Some(vec![301, 7]), Some(page_size), [170, 0]);
+        let recipe = Recipe::new(dtype, 18, 301, head_size);
+        check(gpu, &Recipe { batch: 2, kv_heads: 2, lengths, page_size, window, ..recipe }.random())
+    })
+}
+
+fn packed_neighbours_do_not_leak(gpu: &Gpu, dtype: DType) -> Outcome {
+    let recipe = Recipe { packed: Some(vec![[3, 5], [21, 9], [2, 4]]), ..Recipe::new(dtype, 26, 20, 64) };
+    let of_keys = |[sequence, ..]: [usize; 4]| if sequence == 1 { 0.5 } else { f64::NAN };
+    let of_queries = |[.., token, _]: [usize; 4]| if (3..24).contains(&token) { 0.5 } else { f64::NAN };
+    expect(gpu, &recipe.with(of_queries, of_keys, of_keys), of_queries)
+}
+
+/// Each row has the sequences that are good, the starts, and the size that is reported.
+fn bad_starts_are_padding_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
+    let rows = [(0, [2, 9, 20, 30], 2), (0, [0, -1, 20, 30], -1), (1, [0, 9, 4, 30], -5), (2, [0, 9, 20, 31], 11)];
+    rows.into_iter().enumerate().try_for_each(|(row, (good, starts, bad))| {
+        let packed = Some([[9; 2], [11; 2]][..good].to_vec());
+        let mut problem = Recipe { packed, ..Recipe::new(dtype, 30, 30, 16) }.random();
+        let (reference, mut sides) = (Reference::new(&problem), [[0, 9, 20, 30]; 2]);
+        sides[row % 2] = starts;
+        problem.starts = Some(sides.map(|starts: [i32; 4]| Tensor::new(DType::I32, [4], |[.., i]| starts[i].into())));
+        each_plan(gpu, &problem, |run| {
+            let is_right = matches!(run.report, Some(Error::BadSize { size, .. }) if size == bad);
+            ensure!(is_right, "it reported {:?}", run.report);
+            reference.check(&run.out, &run.lse)
+        })
+    })
+}
+
+/// All scores are 0. The first row sees no key, and the second sees one.
+fn a_sink_takes_its_share(gpu: &Gpu, dtype: DType) -> Outcome {
+    let recipe = Recipe { group: 3, causal: true, ..Recipe::new(dtype, 2, 1, 16) };
+    let mut problem = recipe.with(|_| 0.0, random(2), |_| 4.0);
+    problem.sinks = Some(Tensor::new(dtype, [3], |[.., head]| [0.0, f64::NEG_INFINITY, 1000.0][head]));
+    expect(gpu, &problem, |[_, head, row, _]| row as f64 * [2.0, 4.0, 0.0][head])
+}
+
+/// Every score is far above the cap, so all keys weigh alike.
+fn a_cap_bounds_huge_scores(gpu: &Gpu, dtype: DType) -> Outcome {
+    let (recipe, key) =
+        (Recipe { softcap: Some(2.0), ..Recipe::new(dtype, 3, 64, 16) }, |[.., key, _]: [usize; 4]| key as f64);
+    check(gpu, &recipe.with(|_| 100.0, |index| 1.0 + key(index), key))
+}
+
+fn dropout_may_take_nothing_or_all(gpu: &Gpu, dtype: DType) -> Outcome {
+    [(0.0, 15.5), (1.0, 0.0)].into_iter().try_for_each(|(probability, want)| {
+        expect(gpu, &Recipe { dropout: Some((probability, 5)), ..Recipe::new(dtype, 3, 32, 16) }.of_means(), |_| want)
     })
 }

@@ -51,7 +51,21 @@ fn wrong_options(gpu: &Gpu) -> Outcome {
     let (one, flag, integer) = (stream.zeros::<f16>(1)?, stream.zeros::<bool>(1)?, stream.zeros::<i32>(1)?);
     let (mut out, mut lse) = (stream.zeros(192)?, stream.zeros(24)?);
     let attention = Attention::new(filled(&one, &Q), filled(&one, &KV), filled(&one, &KV));
+    let (seed, starts, one_batch) = (stream.zeros::<i64>(1)?, filled(&integer, &[3]), filled(&one, &[1, 4, 3, 8]));
+    let packed = Attention::new(one_batch, one_batch, one_batch).packed(starts, starts);
     for (name, wrong) in [
+        ("softcap", attention.softcap(0.0)),
+        ("softcap", attention.softcap(f64::NAN)),
+        ("softcap", attention.softcap(1e-50)),
+        ("sinks", attention.sinks(filled(&one, &[2]))),
+        ("dropout", attention.dropout(1.5, filled(&seed, &[1]))),
+        ("dropout", attention.dropout(f64::NAN, filled(&seed, &[1]))),
+        ("seed", attention.dropout(0.5, filled(&seed, &[2]))),
+        ("q", attention.packed(starts, starts)),
+        ("packed", packed.packed(starts, filled(&integer, &[2]))),
+        ("packed", packed.packed(filled(&integer, &[0]), filled(&integer, &[0]))),
+        ("mask", packed.mask(filled(&flag, &[1]))),
+        ("key_lengths", packed.key_lengths(filled(&integer, &[1]))),
         ("scale", attention.scale(f64::NAN)),
         ("scale", attention.scale(-1e39)),
         ("mask", attention.mask(filled(&flag, &[5, 3]))),

@@ -49,10 +49,14 @@ fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, inspect: &dyn Fn(&Run) -
         [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
     // Gaps hold NaN, which makes a mask true and an integer a bad one.
     let integer = |value: f64| if value.is_nan() { i32::MIN } else { value as i32 };
-    let bias_of = |is_f32: bool| problem.bias.as_ref().filter(|bias| (bias.dtype == DType::F32) == is_f32);
     let mask = Input::new(stream, problem.mask.as_ref(), |value| value != 0.0)?;
-    let bias = Input::new(stream, bias_of(false), T::round_from)?;
-    let wide_bias = Input::new(stream, bias_of(true), f32::round_from)?;
+    let floats = |tensor: &Option<Tensor>| -> Result<_> {
+        let of = |is_f32: bool| tensor.as_ref().filter(|tensor| (tensor.dtype == DType::F32) == is_f32);
+        Ok((Input::new(stream, of(false), T::round_from)?, Input::new(stream, of(true), f32::round_from)?))
+    };
+    let ((bias, wide_bias), (sinks, wide_sinks)) = (floats(&problem.bias)?, floats(&problem.sinks)?);
+    let starts = |side: usize| Input::new(stream, problem.starts.as_ref().map(|starts| &starts[side]), integer);
+    let (starts, seed) = ([starts(0)?, starts(1)?], stream.upload(&[recipe.dropout.map_or(0, |(_, seed)| seed)])?);
     let lengths = Input::new(stream, problem.lengths.as_ref(), integer)?;
     let pages = Input::new(stream, problem.pages.as_ref(), integer)?;
 
@@ -62,6 +66,14 @@ fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, inspect: &dyn Fn(&Run) -
     let attention =
         wide_bias.give(bias.give(mask.give(attention, Attention::mask)?, Attention::bias)?, Attention::bias)?;
     let attention = pages.give(lengths.give(attention, Attention::key_lengths)?, Attention::pages)?;
+    let mut attention = wide_sinks.give(sinks.give(attention, Attention::sinks)?, Attention::sinks)?;
+    attention = recipe.softcap.map_or(attention, |cap| attention.softcap(cap));
+    if let Some((probability, _)) = recipe.dropout {
+        attention = attention.dropout(probability, seed.view([1])?);
+    }
+    if let [Input(Some(queries)), Input(Some(keys))] = &starts {
+        attention = attention.packed(queries.0.view(queries.1)?, keys.0.view(keys.1)?);
+    }
 
     let (mut next, mut count) = (0, 1);
     while next < count {

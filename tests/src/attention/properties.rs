@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         cases.push(Case::new(format!("any_call::{name}"), move |gpu| holds(gpu, 24, any_recipe(dtype, true))));
         cases.push(Case::new(format!("dense_call::{name}"), move |gpu| holds(gpu, 12, any_recipe(dtype, false))));
         cases.push(Case::new(format!("decoding::{name}"), move |gpu| holds(gpu, 8, any_decoding(dtype))));
+        cases.push(Case::new(format!("packed_call::{name}"), move |gpu| holds(gpu, 10, any_packing(dtype))));
         for head_size in [64, 128, 256] {
             let case = move |gpu: &Gpu| several_tiles(gpu, dtype, head_size);
             cases.push(Case::new(format!("several_tiles::{name}_{head_size}"), case));
@@ -29,6 +30,14 @@ pub fn cases() -> Vec<Case> {
         let name = format!("more_tiles_than_fit::{}_{head_size}{}", dtype.name(), if causal { "_causal" } else { "" });
         cases.push(Case::new(name, move |gpu| more_tiles_than_fit(gpu, dtype, head_size, causal)).heavy());
     }
+    for dtype in [DType::F16, DType::BF16] {
+        for (head_size, value_size) in [(96, 96), (192, 128)] {
+            let recipe = Recipe { causal: true, value_size, ..Recipe::new(dtype, 70, 330, head_size) };
+            let name = format!("several_tiles::{}_{head_size}", dtype.name());
+            cases.push(Case::new(name, move |gpu| check(gpu, &recipe.random())));
+        }
+    }
+    cases.push(Case::new("more_packed_tiles_than_fit", more_packed_tiles_than_fit).heavy());
     for arch in [75, 80, 86, 120] {
         let any_type = || select(&TYPES[..]).prop_flat_map(|dtype| any_recipe(dtype, true));
         cases.push(Case::new(format!("any_call::sm_{arch}"), move |gpu| holds(gpu, 4, any_type())).posing_as(arch));
@@ -41,6 +50,7 @@ pub fn cases() -> Vec<Case> {
 
 /// A GPU has time for more cases than the emulator.
 fn holds(gpu: &Gpu, cases: u32, recipes: impl Strategy<Value = Recipe>) -> Outcome {
+    let recipes = recipes.prop_flat_map(with_any_extras);
     property(if gpu.is_emulated() { cases } else { 3 * cases }, recipes, |recipe| check(gpu, &recipe.random()))
 }
 
@@ -61,6 +71,39 @@ fn more_tiles_than_fit(gpu: &Gpu, dtype: DType, head_size: usize, causal: bool) 
     check_against(gpu, &problem, &Reference::of_every(7, &problem))
 }
 
+/// More sequences than a warp looks at in one go, some of them empty, with padding after them.
+fn more_packed_tiles_than_fit(gpu: &Gpu) -> Outcome {
+    let count = 35.max(internal::limits(gpu).multiprocessors as usize);
+    let lengths: Vec<_> = (0..count).map(|index| [if index % 16 == 9 { 210 } else { index * 7 % 13 }; 2]).collect();
+    let tokens = 3 + lengths.iter().map(|[tokens, _]| tokens).sum::<usize>();
+    let recipe =
+        Recipe { group: 2, causal: true, packed: Some(lengths), ..Recipe::new(DType::BF16, tokens, tokens, 16) };
+    let problem = recipe.random();
+    check_against(gpu, &problem, &Reference::of_every(3, &problem))
+}
+
+/// The same with a cap, sinks or dropout, or with none of them.
+fn with_any_extras(recipe: Recipe) -> impl Strategy<Value = Recipe> {
+    let (cap, sinks) = (select(&[0.5, 5.0, 50.0][..]), select(vec![recipe.dtype, DType::F32]));
+    let dropout = (select(&[0.1, 0.5, 0.9][..]), any::<i64>());
+    (weighted(0.2, cap), weighted(0.3, sinks), weighted(0.2, dropout))
+        .prop_map(move |(softcap, sinks, dropout)| Recipe { softcap, sinks, dropout, ..recipe.clone() })
+}
+
+/// A few packed sequences, with or without pages and padding.
+fn any_packing(dtype: DType) -> impl Strategy<Value = Recipe> {
+    let length = |most: usize| prop_oneof![1 => 0..3usize, 3 => 0..most];
+    let sequences = prop::collection::vec([length(90), length(200)], 0..4);
+    let layout = (weighted(0.4, any_page_size()), prop::array::uniform5(weighted(0.2, Placement::any())));
+    (sequences, [0..3usize, 0..3usize], 1..3usize, any_head_sizes(), (any::<bool>(), any_window()), layout).prop_map(
+        move |(sequences, padding, group, (head_size, value_size), (causal, window), (page_size, placements))| {
+            let total = |side: usize| padding[side] + sequences.iter().map(|lengths| lengths[side]).sum::<usize>();
+            let recipe = Recipe::new(dtype, total(0), total(1), head_size);
+            Recipe { group, value_size, causal, window, page_size, placements, packed: Some(sequences), ..recipe }
+        },
+    )
+}
+
 fn any_head_sizes() -> impl Strategy<Value = (usize, usize)> {
     let size = || prop_oneof![2 => 1..40usize, 2 => (1..=16usize).prop_map(|chunks| 8 * chunks), 1 => 129..=256usize];
     prop_oneof![select(&[64, 64, 128, 256][..]).prop_map(|size| (size, size)), (size(), size())]
@@ -77,7 +120,7 @@ fn any_lengths(batch: usize, keys: usize) -> impl Strategy<Value = Option<Vec<us
 }
 
 fn any_page_size() -> impl Strategy<Value = usize> {
-    prop_oneof![1..20usize, select(&[16, 64, 256][..])]
+    prop_oneof![1..20usize, select(&[8, 16, 48, 64, 256][..])]
 }
 
 /// Only a `general` one has masks in memory, pages, odd scales and odd strides.

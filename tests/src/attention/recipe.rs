@@ -18,6 +18,12 @@ pub struct Recipe {
     pub head_size: usize,
     pub value_size: usize,
     pub scale: Option<f64>,
+    pub softcap: Option<f64>,
+    pub sinks: Option<DType>,
+    /// The probability and the seed.
+    pub dropout: Option<(f64, i64)>,
+    /// The queries and the keys of each sequence that is packed into a batch of one. Any tokens left over are padding.
+    pub packed: Option<Vec<[usize; 2]>>,
     pub causal: bool,
     pub window: [usize; 2],
     /// Which axes each has in full; it broadcasts along the others.
@@ -40,8 +46,21 @@ pub struct Problem {
     pub bias: Option<Tensor>,
     pub lengths: Option<Tensor>,
     pub pages: Option<Tensor>,
+    pub sinks: Option<Tensor>,
+    pub starts: Option<[Tensor; 2]>,
     pub out: Tensor,
     pub lse: Tensor,
+}
+
+/// One sequence. Its tokens lie in the `batch` of that number, from its `first_query` and its `first_key` on.
+#[derive(Clone, Copy, Default)]
+pub struct Sequence {
+    pub index: usize,
+    pub batch: usize,
+    pub first_query: usize,
+    pub queries: usize,
+    pub first_key: usize,
+    pub keys: usize,
 }
 
 /// Evenly from −2 to 2, and unrelated for each `seed`.
@@ -64,6 +83,10 @@ impl Recipe {
             head_size,
             value_size: head_size,
             scale: None,
+            softcap: None,
+            sinks: None,
+            dropout: None,
+            packed: None,
             causal: false,
             window: [usize::MAX; 2],
             mask: None,
@@ -78,17 +101,30 @@ impl Recipe {
         self.kv_heads * self.group
     }
 
-    pub fn length(&self, sequence: usize) -> usize {
-        self.lengths.as_ref().map_or(self.room(), |lengths| lengths[sequence])
+    /// Every sequence. Packed ones end with the padding, which has no keys.
+    pub fn sequences(&self) -> Vec<Sequence> {
+        let Some(packed) = &self.packed else {
+            let keys = |index: usize| self.lengths.as_ref().map_or(self.room(), |lengths| lengths[index]);
+            let whole = Sequence { queries: self.queries, ..Sequence::default() };
+            return (0..self.batch).map(|index| Sequence { index, batch: index, keys: keys(index), ..whole }).collect();
+        };
+        let (mut sequences, mut next) = (Vec::new(), Sequence::default());
+        for &[queries, keys] in packed {
+            sequences.push(Sequence { queries, keys, ..next });
+            (next.index, next.first_query, next.first_key) =
+                (next.index + 1, next.first_query + queries, next.first_key + keys);
+        }
+        sequences.push(Sequence { queries: self.queries - next.first_query, ..next });
+        sequences
+    }
+
+    /// The rows of the page table.
+    fn count(&self) -> usize {
+        self.packed.as_ref().map_or(self.batch, Vec::len)
     }
 
     fn room(&self) -> usize {
         self.keys.next_multiple_of(self.page_size.unwrap_or(1))
-    }
-
-    /// The first key that any query's window holds.
-    fn first_key(&self, sequence: usize) -> usize {
-        self.length(sequence).saturating_sub(self.queries).saturating_sub(self.window[0])
     }
 
     pub fn random(&self) -> Problem {
@@ -112,10 +148,11 @@ impl Recipe {
         };
         let cache = |which: usize, columns: usize| {
             let (pages, rows) =
-                self.page_size.map_or((batch, self.keys), |size| (batch * self.room() / size + 1, size));
+                self.page_size.map_or((batch, self.keys), |size| (self.count() * self.room() / size + 1, size));
             Tensor::blank(dtype, layout(which, &[pages, kv_heads, rows, columns], Placement::input))
         };
         let bias = |index| if random(5)(index) < -1.8 { f64::NEG_INFINITY } else { 2.0 * random(6)(index) };
+        let sequences = self.sequences();
         let mut problem = Problem {
             recipe: self.clone(),
             q: Tensor::new(dtype, layout(0, &[batch, self.heads(), queries, head_size], Placement::input), q),
@@ -130,14 +167,25 @@ impl Recipe {
             }),
             pages: self
                 .page_size
-                .map(|size| self.table(size, layout(4, &[batch, self.room() / size], Placement::output))),
+                .map(|size| self.table(size, layout(4, &[self.count(), self.room() / size], Placement::output))),
+            sinks: self
+                .sinks
+                .map(|dtype| Tensor::new(dtype, layout(4, &[self.heads()], Placement::input), |i| 3.0 * random(7)(i))),
+            starts: self.packed.as_ref().map(|_| {
+                [0, 1].map(|side| {
+                    Tensor::new(DType::I32, layout(4, &[sequences.len()], Placement::output), |[.., index]| {
+                        [sequences[index].first_query, sequences[index].first_key][side] as f64
+                    })
+                })
+            }),
             out: Tensor::output(dtype, layout(3, &[batch, self.heads(), queries, value_size], Placement::output)),
             lse: Tensor::output(DType::F32, layout(4, &[batch, self.heads(), queries], Placement::output)),
         };
-        for [_, sequence, head, key] in indices(&[batch, kv_heads, self.room()]) {
-            if let Some([page, head, row]) = problem.place(sequence, head, key) {
-                (0..head_size).for_each(|i| problem.k.set([page, head, row, i], k([sequence, head, key, i])));
-                (0..value_size).for_each(|i| problem.v.set([page, head, row, i], v([sequence, head, key, i])));
+        for sequence in &sequences {
+            for [.., head, key] in indices(&[kv_heads, sequence.keys]) {
+                let Some([page, head, row]) = problem.place(sequence, head, key) else { continue };
+                (0..head_size).for_each(|i| problem.k.set([page, head, row, i], k([sequence.index, head, key, i])));
+                (0..value_size).for_each(|i| problem.v.set([page, head, row, i], v([sequence.index, head, key, i])));
             }
         }
         problem
@@ -145,23 +193,23 @@ impl Recipe {
 
     /// Sequences take turns at the pages, from the last down. Page 0 is never used.
     fn table(&self, size: usize, layout: Layout) -> Tensor {
-        Tensor::new(DType::I32, layout, |[.., sequence, entry]| {
-            let is_used = entry * size < self.length(sequence) && (entry + 1) * size > self.first_key(sequence);
-            if is_used { (layout.len() - entry * self.batch - sequence) as f64 } else { -1.0 }
+        let sequences = self.sequences();
+        Tensor::new(DType::I32, layout, |[.., index, entry]| {
+            let Sequence { queries, keys, .. } = sequences[index];
+            let first_seen = keys.saturating_sub(queries).saturating_sub(self.window[0]);
+            let is_used = entry * size < keys && (entry + 1) * size > first_seen;
+            if is_used { (layout.len() - entry * self.count() - index) as f64 } else { -1.0 }
         })
     }
 }
 
 impl Problem {
     /// The page or sequence, head and row of a key in K and V, unless it is not in use.
-    pub fn place(&self, sequence: usize, kv_head: usize, key: usize) -> Option<[usize; 3]> {
-        if key >= self.recipe.length(sequence) {
-            return None;
-        }
+    pub fn place(&self, sequence: &Sequence, kv_head: usize, key: usize) -> Option<[usize; 3]> {
         let Some((table, size)) = self.pages.as_ref().zip(self.recipe.page_size) else {
-            return Some([sequence, kv_head, key]);
+            return Some([sequence.batch, kv_head, sequence.first_key + key]);
         };
-        let page = table.get([0, 0, sequence, key / size]);
+        let page = table.get([0, 0, sequence.index, key / size]);
         (0.0..self.k.layout.sizes()[0] as f64).contains(&page).then_some([page as usize, kv_head, key % size])
     }
 }

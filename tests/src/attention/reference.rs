@@ -7,14 +7,18 @@
 //!   16). The weights are normalised after that, so the output o moves by at most Σp·η·|v − o| / (1 − Σp·η).
 //! - Weights are rounded to the type, and their products and their sum are added in f32: (u + 2·(n + 8)·ε)·Σp·|v|. A
 //!   weight that underflows adds the least spacing of the type for each |v|.
+//! - A soft-capped score is further off by 2⁻¹¹ of itself in 16 bits, which is the hardware's tanh, and by 8·ε in f32.
+//! - A sink is a key whose value is zero, and so is the value of a weight that dropout takes. A sink's share comes from
+//!   the keys' log-sum-exp, so it has that error too.
 //! - The result is rounded once.
 
-use super::recipe::{Problem, Recipe};
+use super::recipe::{Problem, Recipe, Sequence};
 use super::tensor::{Tensor, indices};
 use crate::harness::{Case, Outcome, cases};
 use anyhow::ensure;
 use ferrogemm::Gpu;
 use ferrogemm::internal::abi::DType;
+use ferrogemm::internal::abi::attention::dropout::{Dropout, Salts};
 
 const EPSILON: f64 = f32::EPSILON as f64;
 
@@ -36,30 +40,63 @@ impl Target {
 pub struct Reference(Vec<([usize; 3], Vec<Target>, Target)>);
 
 /// The rows of K and V of one head's keys. One on a bad page is zeros.
-fn keys_of(problem: &Problem, sequence: usize, kv_head: usize) -> Vec<[Vec<f64>; 2]> {
+fn keys_of(problem: &Problem, sequence: &Sequence, kv_head: usize) -> Vec<[Vec<f64>; 2]> {
     let rows = |key| match problem.place(sequence, kv_head, key) {
         Some(place) => [problem.k.row(place), problem.v.row(place)],
         None => [vec![0.0; problem.recipe.head_size], vec![0.0; problem.recipe.value_size]],
     };
-    (0..problem.recipe.length(sequence)).map(rows).collect()
+    (0..sequence.keys).map(rows).collect()
 }
 
-fn targets(problem: &Problem, [sequence, head, query]: [usize; 3], keys: &[[Vec<f64>; 2]]) -> (Vec<Target>, Target) {
-    let Recipe { dtype, queries, head_size, value_size, scale, causal, window: [before, after], .. } = problem.recipe;
-    let (scale, q) = (scale.unwrap_or((head_size.max(1) as f64).powf(-0.5)), problem.q.row([sequence, head, query]));
-    let position = (query + keys.len()) as i128 - queries as i128;
+/// What dropout multiplies the weight of each key by.
+fn gains(recipe: &Recipe, sequence: &Sequence, head: usize, query: usize) -> impl Fn(usize) -> f64 {
+    let (probability, seed) = recipe.dropout.unwrap_or_default();
+    let (dropout, salts) = (Dropout::new(probability, 0), Salts::new(seed as u64, sequence.index as u32));
+    let query = salts.of_query((head * sequence.queries + query) as u32);
+    move |key| {
+        if probability < 1.0 && dropout.keeps(query, salts.of_key(key as u32)) {
+            1.0 / (1.0 - probability)
+        } else {
+            0.0
+        }
+    }
+}
+
+fn targets(
+    problem: &Problem,
+    sequence: &Sequence,
+    [head, query]: [usize; 2],
+    keys: &[[Vec<f64>; 2]],
+) -> (Vec<Target>, Target) {
+    let Recipe { dtype, head_size, value_size, scale, causal, window: [before, after], .. } = problem.recipe;
+    let scale = scale.unwrap_or((head_size.max(1) as f64).powf(-0.5));
+    let (q, gain) = (
+        problem.q.row([sequence.batch, head, sequence.first_query + query]),
+        gains(&problem.recipe, sequence, head, query),
+    );
+    let position = (query + keys.len()) as i128 - sequence.queries as i128;
     let window = position - before as i128..=position + if causal { 0 } else { after as i128 };
 
     let mut seen = Vec::new();
     for (key, [k, v]) in keys.iter().enumerate().filter(|(key, _)| window.contains(&(*key as i128))) {
-        let element = |of: &Option<Tensor>, or| of.as_ref().map_or(or, |of| of.get([sequence, head, query, key]));
+        let element = |of: &Option<Tensor>, or| of.as_ref().map_or(or, |of| of.get([sequence.batch, head, query, key]));
         let (mut product, mut mass, bias) = (0.0, 0.0, element(&problem.bias, 0.0));
         if element(&problem.mask, 1.0) == 1.0 && bias != f64::NEG_INFINITY {
             for i in 0..head_size {
                 (product, mass) = (product + q[i] * k[i], mass + (q[i] * k[i]).abs());
             }
-            seen.push((scale * product + bias, (head_size + 4) as f64 * scale.abs() * mass, v));
+            let (mut score, mut summing) = (scale * product, (head_size + 4) as f64 * scale.abs() * mass);
+            if let Some(cap) = problem.recipe.softcap {
+                score = cap * (score / cap).tanh();
+                summing += score.abs() * if dtype == DType::F32 { 8.0 } else { 0.5f64.powi(11) / EPSILON };
+            }
+            seen.push((score + bias, summing, (gain(key), v)));
         }
+    }
+    let nothing = vec![0.0; value_size];
+    if let Some(sink) = problem.sinks.as_ref().map(|sinks| sinks.get([0, 0, 0, head])).filter(|sink| sink.is_finite()) {
+        let greatest = seen.iter().map(|key| key.0.abs()).fold(0.0, f64::max);
+        seen.push((sink, 4.0 * (greatest + (keys.len() as f64).ln_1p()), (0.0, &nothing)));
     }
     if seen.is_empty() {
         return (vec![Target(0.0, 0.0); value_size], Target(f64::NEG_INFINITY, 0.0));
@@ -72,7 +109,7 @@ fn targets(problem: &Problem, [sequence, head, query]: [usize; 3], keys: &[[Vec<
         let slip = EPSILON * (summing + 4.0 * (score.abs() + max.abs()) + keys.len() as f64 / 4.0 + 16.0);
         (weight, if weight == 0.0 { 0.0 } else { weight * slip.exp_m1() }, v)
     };
-    let weights: Vec<(f64, f64, &Vec<f64>)> = seen.into_iter().map(weigh).collect();
+    let weights: Vec<(f64, f64, (f64, &Vec<f64>))> = seen.into_iter().map(weigh).collect();
     let kept = (1.0 - weights.iter().map(|weight| weight.1).sum::<f64>()).max(0.0);
     let (roundoff, least) = match dtype {
         DType::F16 => (0.5f64.powi(11), 0.5f64.powi(24)),
@@ -82,11 +119,12 @@ fn targets(problem: &Problem, [sequence, head, query]: [usize; 3], keys: &[[Vec<
     let adding = 2.0 * (n + 8.0) * EPSILON;
     let column = |i: usize| {
         let (mut want, mut error) = (0.0, 0.0);
-        for (weight, _, v) in &weights {
-            want += weight * v[i];
+        for (weight, _, (gain, v)) in &weights {
+            want += weight * gain * v[i];
         }
-        for (weight, slip, v) in &weights {
-            error += (slip * (v[i] - want).abs() + ((roundoff + adding) * (weight + slip) + least) * v[i].abs()) / kept;
+        for (weight, slip, (gain, v)) in &weights {
+            let v = gain * v[i];
+            error += (slip * (v - want).abs() + ((roundoff + adding) * (weight + slip) + least) * v.abs()) / kept;
         }
         Target(want, error + roundoff * (want.abs() + error) + least)
     };
@@ -103,14 +141,16 @@ impl Reference {
     pub fn of_every(spacing: usize, problem: &Problem) -> Self {
         let (recipe, mut rows) = (&problem.recipe, Vec::new());
         let mut left = problem.lse.layout.len();
-        for [.., sequence, kv_head] in indices(&[recipe.batch, recipe.kv_heads]) {
+        let sequences = recipe.sequences();
+        for [.., index, kv_head] in indices(&[sequences.len(), recipe.kv_heads]) {
+            let sequence = &sequences[index];
             let keys = std::cell::LazyCell::new(|| keys_of(problem, sequence, kv_head));
-            for [.., member, query] in indices(&[recipe.group, recipe.queries]) {
+            for [.., member, query] in indices(&[recipe.group, sequence.queries]) {
                 left -= 1;
                 if left.is_multiple_of(spacing) {
-                    let row = [sequence, kv_head * recipe.group + member, query];
-                    let (out, lse) = targets(problem, row, &keys);
-                    rows.push((row, out, lse));
+                    let head = kv_head * recipe.group + member;
+                    let (out, lse) = targets(problem, sequence, [head, query], &keys);
+                    rows.push(([sequence.batch, head, sequence.first_query + query], out, lse));
                 }
             }
         }

@@ -21,7 +21,7 @@ pub const MOST_STAGES: u32 = 12;
 pub struct Schedule {
     /// The address of a zero from which CTAs draw their next items. If it is 0 they share the items out evenly.
     pub counter: u64,
-    /// The tiles of all heads.
+    /// The tiles of all heads, unless sequences are packed.
     pub items: u32,
     /// The items of a whole section.
     pub section: Divisor,
@@ -29,9 +29,8 @@ pub struct Schedule {
     pub section_heads: [Divisor; 2],
     /// The heads of a sequence.
     pub heads: Divisor,
-    /// How many rows before query 0 the first tile starts, a multiple of [`GROUP_ROWS`]. Rows that are to spare cost
-    /// least where causal tiles are shortest.
-    pub spare_rows: u32,
+    /// How many keys, with their values, a section has room for. Packed sequences have sections of their own.
+    pub section_keys: u32,
 }
 
 impl Schedule {
@@ -66,6 +65,8 @@ pub struct Params {
     pub maps: [TensorMap; 4],
     /// For each array, clears the head or the sequence if it is broadcast along that.
     pub batch_masks: [[u32; 2]; 4],
+    /// The keys in one of the TMA's boxes, a power of two, if there are pages. Otherwise it is 1.
+    pub page_box: u32,
     pub schedule: Schedule,
     pub problem: Problem,
 }
@@ -77,15 +78,16 @@ pub struct Shape {
     pub consumers: u32,
     /// The keys of one step.
     pub keys: u32,
-    /// The largest head size.
+    /// The largest head size, and that of the values, which is no greater.
     pub width: u32,
+    pub value_width: u32,
     /// How many steps' keys or values shared memory holds.
     pub stages: u32,
     /// How many of a thread's scores are weighed while the step before is still being added, each in a spare register.
     pub early_scores: u32,
     /// Whether shared memory has room for the output on its way out.
     pub stages_output: bool,
-    /// Whether it applies a bias, a mask in memory and an early scale.
+    /// Whether it applies a cap, an early scale, a bias, a mask in memory and dropout.
     pub adjusts: bool,
 }
 
@@ -100,13 +102,25 @@ impl Shape {
         (self.consumers + 1) * 128
     }
 
-    pub const fn slabs(&self) -> u32 {
-        self.width / SLAB_WIDTH
+    /// How many rows before query 0 a sequence's first tile starts, a multiple of [`GROUP_ROWS`]. Rows that are to spare
+    /// cost least where causal tiles are shortest.
+    #[inline(always)]
+    pub const fn spare_rows(&self, queries: u32) -> u32 {
+        queries.next_multiple_of(self.rows()) - queries.next_multiple_of(GROUP_ROWS)
     }
 
-    /// The size of this many rows of Q, K, V or the output.
+    pub const fn slabs(&self) -> u32 {
+        self.width.div_ceil(SLAB_WIDTH)
+    }
+
+    /// The room for this many rows of Q, K or V.
     pub const fn bytes(&self, rows: u32) -> u32 {
-        2 * rows * self.width
+        2 * rows * self.slabs() * SLAB_WIDTH
+    }
+
+    /// The same for the output.
+    pub const fn output_bytes(&self, rows: u32) -> u32 {
+        2 * rows * self.value_width.next_multiple_of(SLAB_WIDTH)
     }
 
     /// Where the queries lie in shared memory, after the ring.
@@ -120,11 +134,11 @@ impl Shape {
 
     /// Where the ring's barriers lie.
     pub const fn barriers_offset(&self) -> u32 {
-        self.output_offset() + if self.stages_output { self.bytes(self.rows()) } else { 0 }
+        self.output_offset() + if self.stages_output { self.output_bytes(self.rows()) } else { 0 }
     }
 
-    /// Where a consumer's inbox lies: two barriers for its queries, and 16 bytes that say which they are.
+    /// Where a consumer's inbox lies: two barriers for its queries, and 32 bytes that say which they are.
     pub const fn inbox_offset(&self, consumer: u32) -> u32 {
-        self.barriers_offset() + 16 * MOST_STAGES + 32 * consumer
+        self.barriers_offset() + 16 * MOST_STAGES + 48 * consumer
     }
 }

@@ -1,5 +1,6 @@
 //! What every attention kernel is told, and which keys a query may see.
 
+use super::dropout::Dropout;
 use crate::abi::{DType, Divisor, Matrix};
 
 /// The largest head size, of keys and of values.
@@ -8,6 +9,9 @@ pub const MAX_HEAD_SIZE: u32 = 256;
 pub const MAX_TOKENS: u32 = 1 << 30;
 
 /// One call. A matrix's batch index is `[head, sequence]`, and its rows are tokens. An absent one has the address 0.
+///
+/// Where sequences are packed, the stride from sequence to sequence is that from token to token. So a [`Sequence`]'s
+/// origins serve as batch indices either way.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Problem {
@@ -24,6 +28,11 @@ pub struct Problem {
     /// A row of i32 for each sequence: its length, and its pages.
     pub lengths: Matrix,
     pub pages: Matrix,
+    /// Of packed queries and of their keys, a column of i32: where each sequence starts, and where the last ends.
+    pub starts: [Matrix; 2],
+    /// An element of `sink_dtype` for each head.
+    pub sinks: Matrix,
+    pub dropout: Dropout,
     /// Where a bad length or page is reported.
     pub fault: u64,
     /// The rows of all sequences and query heads together number less than 2³¹.
@@ -31,8 +40,9 @@ pub struct Problem {
     pub kv_heads: Divisor,
     /// Query head h uses the keys and values of head h / `group`.
     pub group: Divisor,
+    /// Those of one sequence, or of all if they are packed.
     pub queries: u32,
-    /// The room for keys in a sequence, which is its length unless `lengths` says otherwise.
+    /// The room for keys in a sequence, which is its length unless `lengths` or `starts` says otherwise.
     pub keys: u32,
     pub head_size: u32,
     pub value_size: u32,
@@ -42,9 +52,25 @@ pub struct Problem {
     /// Without `pages`, each sequence counts as one page.
     pub page_size: Divisor,
     pub page_count: u32,
+    /// Unless this is 0, each product of a query and a key gives way to the tanh of its product with this. The scale
+    /// is then the cap.
+    pub softcap: f32,
     pub scale: Scale,
     pub dtype: DType,
     pub bias_dtype: DType,
+    pub sink_dtype: DType,
+}
+
+/// One sequence: where its tokens are, and how many.
+#[derive(Clone, Copy, Debug)]
+pub struct Sequence {
+    pub index: u32,
+    /// Its batch index in Q, the output and the log-sum-exp.
+    pub query_origin: u32,
+    pub queries: u32,
+    /// Its batch index in K and V, or in the page table if there is one.
+    pub key_origin: u32,
+    pub keys: u32,
 }
 
 /// How the products of queries and keys become powers of two.
@@ -109,19 +135,36 @@ impl Problem {
         self.queries * self.group.get()
     }
 
-    /// Whether scores need more than the window's mask: an early scale, a bias or a mask in memory.
     #[inline(always)]
-    pub fn adjusts_scores(&self) -> bool {
-        (self.scale.early != 1.0) | (self.bias.address | self.mask.address != 0)
+    pub fn is_packed(&self) -> bool {
+        self.starts[0].address != 0
     }
 
-    /// The keys within the window of any query from `first` to `last`, in a sequence of `length` keys. The last query
-    /// of the sequence stands at its last key. Both queries are below `queries`.
+    /// A sequence that is not packed, and has `length` keys.
+    #[inline(always)]
+    pub fn sequence(&self, index: u32, length: u32) -> Sequence {
+        Sequence { index, query_origin: index, queries: self.queries, key_origin: index, keys: length }
+    }
+
+    /// Whether scores need more than the window's mask: a cap, an early scale, a bias or a mask in memory.
+    #[inline(always)]
+    pub fn adjusts_scores(&self) -> bool {
+        (self.softcap != 0.0) | (self.scale.early != 1.0) | (self.bias.address | self.mask.address != 0)
+    }
+
+    /// The keys within the window of any query from `first` to `last`, in a sequence of so many `queries` and `keys`.
+    /// Its last query stands at its last key. Both queries are below `queries`.
+    #[inline(always)]
+    pub fn seen(&self, first: u32, last: u32, queries: u32, keys: u32) -> Span {
+        Span {
+            start: (first + keys).saturating_sub(queries + self.before),
+            end: (last + keys + 1 + self.after).saturating_sub(queries).min(keys),
+        }
+    }
+
+    /// [`seen`](Self::seen), for a sequence that is not packed, and has `length` keys.
     #[inline(always)]
     pub fn visible(&self, first: u32, last: u32, length: u32) -> Span {
-        Span {
-            start: (first + length).saturating_sub(self.queries + self.before),
-            end: (last + length + 1 + self.after).saturating_sub(self.queries).min(length),
-        }
+        self.seen(first, last, self.queries, length)
     }
 }

@@ -18,7 +18,7 @@ pub fn grains(p: &Problem, length: u32) -> u32 {
 #[repr(C)]
 pub struct Params {
     pub problem: Problem,
-    /// How many tiles cover [`Problem::rows`].
+    /// How many tiles cover [`Problem::rows`]. Packed sequences may leave some over.
     pub tiles: Divisor,
     /// Into how many equal splits all the keys are cut. They come to fewer than 2³⁰ grains.
     pub splits: Divisor,
@@ -43,6 +43,8 @@ pub struct Tile {
     pub keys: u32,
     /// The largest head size that it holds.
     pub width: u32,
+    /// The size of an element in shared memory.
+    pub element_bytes: u32,
     /// Warps down the rows, and along the keys.
     pub warps: [u32; 2],
     /// How many steps' keys or values shared memory holds.
@@ -64,9 +66,13 @@ impl Tile {
         self.keys / self.warps[1]
     }
 
-    /// One step's keys or values, in 16 bits each.
+    pub const fn row_bytes(&self) -> u32 {
+        self.element_bytes * self.width
+    }
+
+    /// One step's keys or values.
     pub const fn stage_bytes(&self) -> u32 {
-        2 * self.keys * self.width
+        self.keys * self.row_bytes()
     }
 }
 
@@ -76,7 +82,8 @@ pub trait Shape {
 }
 
 /// The plain kernel's tile: a key for each lane.
-pub const PLAIN_TILE: Tile = Tile { rows: 16, keys: 32, width: MAX_HEAD_SIZE, warps: [4, 1], stages: 1 };
+pub const PLAIN_TILE: Tile =
+    Tile { rows: 16, keys: 32, width: MAX_HEAD_SIZE, element_bytes: 4, warps: [4, 1], stages: 1 };
 
 /// The floats from row to row in the plain kernel's shared memory. An odd number of 16-byte vectors lets lanes read
 /// different rows with no bank conflicts.

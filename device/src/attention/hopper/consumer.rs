@@ -11,28 +11,32 @@ use crate::abi::attention::hopper::{Params, WARP_ROWS};
 use crate::ptx::{float, grid, tma, warp, warpgroup};
 use crate::tile::{Fragment, Full, Ring};
 
-/// Computes and stores this warp's rows of every tile that the producer delivers.
+/// Computes and stores this warp's rows of every tile that the dispatcher delivers.
 ///
 /// # Safety
 /// As for the kernel. Every consumer thread calls it, with its warp's number.
 #[inline(always)]
-pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params, warp: u32) {
+pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: usize>(p: &Params, warp: u32) {
     let (shape, problem, first_row) = (T::SHAPE, &p.problem, warp * WARP_ROWS);
     let mut own = Consumer::<T, KEYS, WIDTH> {
         index: warp / 4,
         ring: ring::<T, KEYS, WIDTH>(),
         inbox: inbox::<T, WIDTH>(warp / 4),
     };
-    let (mut scores, mut sums, mut weights) = (Fragment::default(), Fragment::default(), Weights::default());
+    let (mut scores, mut sums, mut weights) =
+        (Fragment::default(), Fragment::<64, VALUES>::default(), Weights::default());
 
     // SAFETY: every branch around a `wgmma` or a turn goes the same way in all consumers. A stage
     // is read only once full, and released only after the wait that covers it, as are registers.
     unsafe {
         grid::wait_for_previous();
+        let mut work = own.receive();
+        if !work.exists() {
+            return;
+        }
         if own.index == shape.consumers - 1 {
             own.pass_turn();
         }
-        let mut work = own.receive();
         let keys = own.ring.wait();
         own.wait_for_turn();
         own.score(&mut scores, &keys);
@@ -41,10 +45,11 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params, wa
         keys.release();
 
         loop {
-            let (mut step, mask) = (work.first_step(problem, shape), Mask::new::<T>(problem, &work, first_row));
+            let (mut step, mask) = (work.first_step(p, shape), Mask::new::<T>(problem, &work, first_row));
             own.release_queries_if(step.is_last());
             mask.apply::<T>(problem, &step, &mut scores);
             let (mut rows, mut started) = (Rows::new::<T>(&problem.scale, &mut scores, &mut weights), false);
+            mask.drop_out::<T>(problem, &step, &mut weights);
             while !step.is_last() {
                 float::keep_rolled();
                 step.advance(shape);
@@ -62,6 +67,7 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params, wa
                     warpgroup::pin(sums);
                     values.release();
                 });
+                mask.drop_out::<T>(problem, &step, &mut weights);
                 // Hidden, or LLVM would copy the loop for its first step.
                 started = float::hidden(1) != 0;
             }
@@ -73,7 +79,7 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params, wa
                 own.pass_turn();
                 sums.wait();
                 values.release();
-                output::store::<T, WIDTH>(p, &work, warp, &mut rows.softmax, &sums);
+                output::store::<T, VALUES>(p, &work, warp, &mut rows.softmax, &sums);
                 break;
             }
             // Here the values go first, so that the sums are stored while the next tile's scores are computed.
@@ -84,7 +90,7 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params, wa
             own.pass_turn();
             sums.wait_for_all_but::<1>();
             values.release();
-            output::store::<T, WIDTH>(p, &work, warp, &mut rows.softmax, &sums);
+            output::store::<T, VALUES>(p, &work, warp, &mut rows.softmax, &sums);
             scores.wait();
             keys.release();
             work = next;
@@ -114,7 +120,7 @@ impl<T: Tile, const KEYS: usize, const WIDTH: usize> Consumer<T, KEYS, WIDTH> {
         // SAFETY: the note is read once the inbox is full. `release_queries_if` releases it, and moves on.
         unsafe {
             let _ = { self.inbox }.wait();
-            Work::read(note::<T>(self.index))
+            Work::read(note::<T>(self.index), T::SHAPE)
         }
     }
 
@@ -151,7 +157,7 @@ impl<T: Tile, const KEYS: usize, const WIDTH: usize> Consumer<T, KEYS, WIDTH> {
     #[inline(always)]
     unsafe fn score(&self, scores: &mut Fragment<64, KEYS>, keys: &Full<Tokens<T, KEYS, WIDTH>>) {
         // SAFETY: the queries were received, and the caller leaves all alone until a wait covers the group.
-        unsafe { scores.mma(inbox::<T, WIDTH>(self.index).peek().tiles().here(), keys.tiles(), false) }
+        unsafe { scores.mma(inbox::<T, WIDTH>(self.index).peek().tiles().here().t(), keys.tiles().t(), false) }
     }
 
     /// Starts to add `weights·V` to the sums, or to replace them unless `started`, as one group.
@@ -159,9 +165,9 @@ impl<T: Tile, const KEYS: usize, const WIDTH: usize> Consumer<T, KEYS, WIDTH> {
     /// # Safety
     /// The weights, the values and the sums are left alone until a wait covers the group.
     #[inline(always)]
-    unsafe fn add_values(
+    unsafe fn add_values<const VALUES: usize>(
         &self,
-        sums: &mut Fragment<64, WIDTH>,
+        sums: &mut Fragment<64, VALUES>,
         weights: &Weights,
         values: &Full<Tokens<T, KEYS, WIDTH>>,
         started: bool,
@@ -172,7 +178,7 @@ impl<T: Tile, const KEYS: usize, const WIDTH: usize> Consumer<T, KEYS, WIDTH> {
             for step in 0..KEYS / 16 {
                 sums.step_from_registers::<T::Element, _, _, KEYS>(
                     weights[step],
-                    values.tiles().t(),
+                    values.tiles().rows::<VALUES>(0),
                     step as u32,
                     started || step > 0,
                 );

@@ -1,11 +1,12 @@
-//! Which steps have keys that some of a warp's rows must not see.
+//! Which steps have keys that some of a warp's rows must not see, and which weights dropout takes.
 
 use super::Tile;
+use super::weights::Weights;
 use super::work::{Step, Work};
 use crate::abi::attention::Problem;
 use crate::abi::attention::hopper::WARP_ROWS;
 use crate::attention::work::Query;
-use crate::attention::{adjust, fragments};
+use crate::attention::{adjust, dropout, fragments};
 use crate::ptx::warp;
 
 /// The mask of one warp's rows in a tile.
@@ -32,7 +33,7 @@ impl Mask {
         let (work, row) = (&self.work, || self.first_row + warp::lane_here() / 4);
         if T::SHAPE.adjusts {
             let ([head, sequence], row) = (work.batch, row());
-            let query = |row| Query { sequence, head, token: work.query(p, row) };
+            let query = |row| Query { sequence, head, token: work.query(row) };
             // SAFETY: the bias and the mask are live, and have the keys up to the sequence's length. These queries
             // exist.
             unsafe {
@@ -43,5 +44,26 @@ impl Mask {
             let row = row();
             fragments::hide(scores, step.first_key, [work.sees(p, row), work.sees(p, row + 8)]);
         }
+    }
+
+    /// Zeroes the `weights` of one step that dropout drops. The whole warp calls it.
+    #[inline(always)]
+    pub fn drop_out<T: Tile>(&self, p: &Problem, step: &Step, weights: &mut Weights) {
+        if !T::SHAPE.adjusts || p.dropout.seed == 0 {
+            return;
+        }
+        let (work, count) = (&self.work, T::SHAPE.keys as usize / 2);
+        let row = work.token(self.first_row + warp::lane_here() / 4).wrapping_add(work.batch[0] * work.queries);
+        dropout::for_each(
+            &p.dropout,
+            work.salts,
+            [row, row.wrapping_add(8)],
+            step.first_key as u32,
+            count,
+            |i, is_kept| {
+                let pair = &mut weights[i / 8][i % 8 / 2];
+                *pair = if is_kept { *pair } else { *pair & 0xffff_0000 >> (i % 2 * 16) };
+            },
+        );
     }
 }

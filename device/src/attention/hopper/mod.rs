@@ -1,21 +1,24 @@
 //! Attention on Hopper, for f16 and bf16.
 //!
-//! The design is FlashAttention-3's. A CTA stays on its SM and works through tiles of queries. The [`producer`] has the
-//! TMA fill a ring with keys and values, alternately. Each [`consumer`] is a warpgroup with 64 of the tile's queries.
-//! They take turns on the tensor cores, so that while one multiplies, the others turn their scores into [`weights`] or
-//! store their [`output`].
+//! The design is FlashAttention-3's. A CTA stays on its SM and works through the tiles of queries that its
+//! [`dispatcher`] picks. The [`producer`] has the TMA fill a ring with keys and values, alternately. Each [`consumer`] is
+//! a warpgroup with 64 of the tile's queries. They take turns on the tensor cores, so that while one multiplies, the
+//! others turn their scores into [`weights`] or store their [`output`].
 
 mod consumer;
+mod dispatcher;
 mod mask;
 mod output;
+mod pages;
 mod producer;
+mod schedule;
 mod weights;
 mod work;
 
 use crate::abi::attention::hopper::{Array, GROUP_ROWS, MOST_STAGES, Params, Shape};
 use crate::number::Half;
 use crate::ptx::{memory, tma};
-use crate::tile::{self, NamedBarriers, RegisterShares, Ring, RingLayout, Role, SharedTile};
+use crate::tile::{self, MnMajor, NamedBarriers, RegisterShares, Ring, RingLayout, Role, SharedTile};
 use core::marker::PhantomData;
 
 /// The compile-time choices of one kernel.
@@ -27,8 +30,8 @@ pub trait Tile {
 /// Where each consumer waits for its turn on the tensor cores.
 const TURNS: NamedBarriers<256> = NamedBarriers::new(4);
 
-/// `ROWS` tokens of one head.
-type Tokens<T, const ROWS: usize, const WIDTH: usize> = SharedTile<<T as Tile>::Element, ROWS, WIDTH>;
+/// `COUNT` tokens of one head, as columns. So seen, a head need not fill its last slab.
+type Tokens<T, const COUNT: usize, const WIDTH: usize> = SharedTile<<T as Tile>::Element, WIDTH, COUNT, MnMajor>;
 /// One consumer's queries.
 type Queries<T, const WIDTH: usize> = Tokens<T, { GROUP_ROWS as usize }, WIDTH>;
 
@@ -39,7 +42,8 @@ fn ring<T: Tile, const KEYS: usize, const WIDTH: usize>() -> Ring<Tokens<T, KEYS
     Ring::new(RingLayout { most_stages: MOST_STAGES, ..layout })
 }
 
-/// A ring of one stage, which brings one consumer its queries and a [`note`] of which they are.
+/// A ring of one stage, which brings one consumer its queries and a [`note`] of which they are. The producer
+/// counts as one more consumer, which gets only the note.
 #[inline(always)]
 fn inbox<T: Tile, const WIDTH: usize>(consumer: u32) -> Ring<Queries<T, WIDTH>> {
     let start = T::SHAPE.queries_offset() + consumer * T::SHAPE.bytes(GROUP_ROWS);
@@ -66,13 +70,14 @@ impl<T: Tile> RegisterShares for Shares<T> {
     const SHARES: Option<[u32; 2]> = Some([[40, 232], [32, 160], [32, 112]][T::SHAPE.consumers as usize - 2]);
 }
 
-/// The whole kernel. A step has `KEYS` keys, and a head up to `WIDTH` elements.
+/// The whole kernel. A step has `KEYS` keys, and heads have up to `WIDTH` elements, or `VALUES` in V.
 ///
 /// # Safety
 /// `p` describes live memory, and the launch has the threads and shared memory that `T` calls for.
 #[inline(always)]
-pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params) {
+pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: usize>(p: &Params) {
     const { assert!(KEYS as u32 == T::SHAPE.keys && WIDTH as u32 == T::SHAPE.width, "the shape differs") };
+    const { assert!(VALUES as u32 == T::SHAPE.value_width, "the shape differs") };
     let (consumers, consumer_warps) = (T::SHAPE.consumers, 4 * T::SHAPE.consumers);
     // SAFETY: every thread is here. The barriers are set up in the prologue, and used only after it.
     unsafe {
@@ -85,11 +90,15 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize>(p: &Params) {
             if own < consumers {
                 inbox::<T, WIDTH>(own).init(0, 1, 4);
             }
+            if own == 3 {
+                inbox::<T, WIDTH>(consumers).init(0, 1, 1);
+            }
         });
         match Role::take::<Shares<T>>(warp, consumers) {
-            Role::Producer(0) => producer::run::<T, KEYS, WIDTH>(p),
-            Role::Producer(1..) => {}
-            Role::Consumer(warp) => consumer::run::<T, KEYS, WIDTH>(p, warp),
+            Role::Producer(0) => producer::run::<T, KEYS, WIDTH, VALUES>(p),
+            Role::Producer(1) => dispatcher::run::<T, WIDTH>(p),
+            Role::Producer(2..) => {}
+            Role::Consumer(warp) => consumer::run::<T, KEYS, WIDTH, VALUES>(p, warp),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A warp's finished rows, on their way to global memory.
 
 use super::work::Work;
-use super::{Tile, Tokens, coordinates};
+use super::{Tile, Tokens};
 use crate::abi::attention::hopper::{Array, Params, WARP_ROWS};
 use crate::attention::fragments;
 use crate::attention::softmax::Softmax;
@@ -25,9 +25,14 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
 ) {
     // Hidden, or all that follows from it would wait in registers throughout the main loop.
     let warp = float::hidden(warp);
-    let (problem, first_row, lane) = (&p.problem, work.token(warp * WARP_ROWS), warp::lane_here());
+    let ([head, sequence], lane, mut factors) = (work.batch, warp::lane_here(), [0.0; 2]);
     fragments::total(softmax);
-    let factors = [softmax[0].normaliser(), softmax[1].normaliser()];
+    for half in 0..2 {
+        let token = work.token(warp * WARP_ROWS + lane / 4 + 8 * half as u32);
+        let leads = (token < work.queries) & lane.is_multiple_of(4);
+        // SAFETY: the head exists, and so does the query of a lane that leads.
+        factors[half] = unsafe { Query { sequence, head, token }.conclude(&p.problem, &softmax[half], leads) };
+    }
     let square = |index: u32| {
         let mut values = [0.0; 8];
         values.copy_from_slice(&sums[8 * index as usize..][..8]);
@@ -37,16 +42,9 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
     // SAFETY: the whole warp is here, and only rows that exist are written.
     unsafe {
         if T::SHAPE.stages_output {
-            by_tma::<T, WIDTH>(p, work.batch, first_row, warp, lane, square);
+            by_tma::<T, WIDTH>(p, work, warp, lane, square);
         } else {
-            by_lanes::<T>(p, work.batch, first_row, lane, square);
-        }
-        if problem.lse.address != 0 {
-            for half in 0..2 {
-                let ([head, sequence], token) = (work.batch, first_row + lane / 4 + 8 * half as u32);
-                let leads = (token < problem.queries) & lane.is_multiple_of(4);
-                Query { sequence, head, token }.store_lse(problem, &softmax[half], leads);
-            }
+            by_lanes::<T>(p, work, work.token(warp * WARP_ROWS), lane, square);
         }
     }
 }
@@ -58,14 +56,13 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
 #[inline(always)]
 unsafe fn by_tma<T: Tile, const WIDTH: usize>(
     p: &Params,
-    batch: [u32; 2],
-    row: u32,
+    work: &Work,
     warp: u32,
     lane: u32,
     square: impl Fn(u32) -> Words,
 ) {
-    let place = Region::at(T::SHAPE.output_offset() + warp * T::SHAPE.bytes(WARP_ROWS));
-    let tile = Tokens::<T, { WARP_ROWS as usize }, WIDTH>::at(place);
+    let place = Region::at(T::SHAPE.output_offset() + warp * T::SHAPE.output_bytes(WARP_ROWS));
+    let tile = Tokens::<T, { WARP_ROWS as usize }, WIDTH>::at(place).t();
     tma::wait_until_read::<0>();
     warp::sync();
     // SAFETY: the TMA is done with the tile before it is written, and every write is fenced before the barrier.
@@ -75,8 +72,8 @@ unsafe fn by_tma<T: Tile, const WIDTH: usize>(
         }
         tma::fence_writes();
         warp::sync();
-        if row < p.problem.queries && warp::elect() {
-            tile.store(&p.maps[Array::Out as usize], coordinates(p, Array::Out, row, batch));
+        if work.token(warp * WARP_ROWS) < work.queries && warp::elect() {
+            tile.store(&p.maps[Array::Out as usize], work.coordinates(p, Array::Out, warp * WARP_ROWS));
         }
     }
     tma::commit();
@@ -88,18 +85,18 @@ unsafe fn by_tma<T: Tile, const WIDTH: usize>(
 /// # Safety
 /// The whole warp calls it, with its own rows. The output is live, in rows of whole aligned runs of 16 bytes.
 #[inline(always)]
-unsafe fn by_lanes<T: Tile>(p: &Params, batch: [u32; 2], row: u32, lane: u32, square: impl Fn(u32) -> Words) {
+unsafe fn by_lanes<T: Tile>(p: &Params, work: &Work, row: u32, lane: u32, square: impl Fn(u32) -> Words) {
     let (problem, odd) = (&p.problem, lane % 2 == 1);
     let (row, column) = (row + lane / 4, lane % 2 * 8 + (lane & 2) * 2);
-    let starts = [problem.out.at(batch, row, column), problem.out.at(batch, row + 8, column)];
-    for index in 0..T::SHAPE.width / 16 {
+    let starts = [problem.out.at(work.batch, row, column), problem.out.at(work.batch, row + 8, column)];
+    for index in 0..T::SHAPE.value_width / 16 {
         let words = square(index);
         for half in 0..2 {
             let (left, right) = (words[half], words[2 + half]);
             let theirs = warp::from_partner(select(odd, left, right), 1);
             let run = [select(odd, theirs, left), select(odd, right, theirs), 0, 0];
-            let inside = (row + 8 * (half as u32) < problem.queries) & (column + 16 * index < problem.value_size);
-            // SAFETY: the head size is a multiple of 8, so a run that starts inside the output ends inside.
+            let inside = (row + 8 * (half as u32) < work.queries) & (column + 16 * index < problem.value_size);
+            // SAFETY: rows have room for a multiple of 8, so a run that starts inside the output ends inside.
             unsafe { store_if(inside, starts[half].wrapping_add(u64::from(32 * index)), 8, run) };
         }
     }

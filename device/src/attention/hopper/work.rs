@@ -1,6 +1,8 @@
 //! One tile of queries, and the steps in which it goes through its keys.
 
-use crate::abi::attention::hopper::Shape;
+use super::coordinates;
+use crate::abi::attention::dropout::Salts;
+use crate::abi::attention::hopper::{Array, Params, Shape};
 use crate::abi::attention::{Problem, Span};
 use crate::ptx::memory::{self, Words};
 use crate::ptx::warp;
@@ -8,22 +10,25 @@ use crate::ptx::warp;
 /// A tile of queries.
 #[derive(Clone, Copy)]
 pub struct Work {
-    /// The head and the sequence.
+    /// The head and the origin of the queries, or for the producer those of the keys.
     pub batch: [u32; 2],
     /// It may be negative.
     pub first_query: i32,
-    /// The keys in its sequence.
+    /// The queries and the keys in its sequence.
+    pub queries: u32,
     pub length: u32,
+    pub salts: Salts,
 }
 
 impl Work {
     /// The note which says that there is no more work.
-    pub const NONE: Words = [0, 0, u32::MAX, 0];
+    pub const NONE: [Words; 2] = [[0; 4]; 2];
 
-    /// What the producer tells the consumers.
+    /// What the dispatcher tells the others.
     #[inline(always)]
-    pub fn note(&self) -> Words {
-        [self.batch[0], self.batch[1], self.first_query as u32, self.length]
+    pub fn note(&self) -> [Words; 2] {
+        let ([head, origin], Salts([of_queries, of_keys])) = (self.batch, self.salts);
+        [[head, origin, self.first_query as u32, self.queries], [self.length, 0, of_queries, of_keys]]
     }
 
     /// Reads a note. The shuffles tell ptxas that all lanes agree.
@@ -31,17 +36,29 @@ impl Work {
     /// # Safety
     /// The whole warp calls it, once the note has been written.
     #[inline(always)]
-    pub unsafe fn read(address: u32) -> Self {
-        // SAFETY: the note is 16 aligned bytes, whose write the inbox's barrier has ordered before this.
-        let note = unsafe { memory::load_shared(address) };
-        let word = |index: usize| warp::from_lane(note[index], 0);
-        Self { batch: [word(0), word(1)], first_query: word(2) as i32, length: word(3) }
+    pub unsafe fn read(address: u32, shape: Shape) -> Self {
+        // SAFETY: the note is 32 aligned bytes, whose writes the inbox's barrier has ordered before this.
+        let note = unsafe { [memory::load_shared(address), memory::load_shared(address + 16)] };
+        let word = |index: usize| warp::from_lane(note[index / 4][index % 4], 0);
+        let salts = if shape.adjusts { Salts([word(6), word(7)]) } else { Salts::default() };
+        Self { batch: [word(0), word(1)], first_query: word(2) as i32, queries: word(3), length: word(4), salts }
     }
 
     /// Whether this is a tile, and not [`NONE`](Self::NONE).
     #[inline(always)]
     pub fn exists(&self) -> bool {
-        self.first_query as u32 != Self::NONE[2]
+        self.queries != 0
+    }
+
+    /// The TMA's coordinates of the tile's `row`, in Q or the output.
+    ///
+    /// A map of packed sequences starts as many tokens early as it has, and its last axis goes token by token. So these
+    /// coordinates put the sequence's end at the map's, where the TMA clips a box. Spare rows stay before its start.
+    #[inline(always)]
+    pub fn coordinates(&self, p: &Params, array: Array, row: u32) -> [u32; 4] {
+        let ([head, origin], token) = (self.batch, self.token(row));
+        let token = if (token as i32) < 0 { token } else { token + p.problem.queries - self.queries };
+        coordinates(p, array, token, [head, origin + if p.problem.is_packed() { self.queries } else { 0 }])
     }
 
     /// The token of the tile's `row`. If there is no such query it is not below their number, as a negative one wraps.
@@ -52,21 +69,22 @@ impl Work {
 
     /// The query that is nearest to `row`.
     #[inline(always)]
-    pub fn query(&self, p: &Problem, row: u32) -> u32 {
-        ((self.token(row) as i32).max(0) as u32).min(p.queries - 1)
+    pub fn query(&self, row: u32) -> u32 {
+        ((self.token(row) as i32).max(0) as u32).min(self.queries - 1)
     }
 
     /// The keys that one row sees.
     #[inline(always)]
     pub fn sees(&self, p: &Problem, row: u32) -> Span {
-        p.visible(self.query(p, row), self.query(p, row), self.length)
+        p.seen(self.query(row), self.query(row), self.queries, self.length)
     }
 
     /// The first step. There is one even if no row sees a key.
     #[inline(always)]
-    pub fn first_step(&self, p: &Problem, shape: Shape) -> Step {
-        let keys = p.visible(self.query(p, 0), self.query(p, shape.rows() - 1), self.length);
-        Step { first_key: keys.end as i32 - shape.keys as i32, start: keys.start as i32 }
+    pub fn first_step(&self, p: &Params, shape: Shape) -> Step {
+        let keys = p.problem.seen(self.query(0), self.query(shape.rows() - 1), self.queries, self.length);
+        let end = (keys.end + p.page_box - 1) & p.page_box.wrapping_neg();
+        Step { first_key: end as i32 - shape.keys as i32, start: keys.start as i32 }
     }
 }
 
@@ -74,12 +92,12 @@ impl Work {
 ///
 /// Steps go backwards from the last key that the tile sees. So nothing past a sequence's length is ever loaded, which
 /// matters as a weight of zero would not hide a NaN there. The last step may begin below key 0, where the TMA gives
-/// zeros.
+/// zeros, even if sequences are packed. With pages, steps end where a box does.
 #[derive(Clone, Copy)]
 pub struct Step {
     pub first_key: i32,
     /// The first key that the tile sees.
-    start: i32,
+    pub start: i32,
 }
 
 impl Step {

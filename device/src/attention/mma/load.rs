@@ -36,7 +36,11 @@ pub struct Ring<S> {
 }
 
 impl<S: Shape> Ring<S> {
-    const CHUNKS: u32 = S::TILE.width / 8;
+    /// The elements in a chunk of 16 bytes, and the chunks in a row.
+    const CHUNK: u32 = 16 / S::TILE.element_bytes;
+    const CHUNKS: u32 = S::TILE.row_bytes() / 16;
+    /// The rows that a warp has a part in, in one pass.
+    const TOGETHER: u32 = 32u32.div_ceil(Self::CHUNKS);
     const ROWS_PER_PASS: u32 = S::TILE.threads() / Self::CHUNKS;
 
     /// Starts to copy Q to `queries`, and the first items to all stages but one, which follow it.
@@ -49,7 +53,7 @@ impl<S: Shape> Ring<S> {
         const { assert!(S::TILE.rows <= S::TILE.threads() && S::TILE.keys <= S::TILE.threads()) };
         let (p, tile) = (&params.problem, S::TILE);
         let q = Source { matrix: &p.q, columns: p.head_size, aligned: params.aligned[0] };
-        let first = queries + 2 * tile.rows * tile.width;
+        let first = queries + tile.rows * tile.row_bytes();
         let mut ring =
             Self { first, spent: first + (tile.stages - 1) * tile.stage_bytes(), page: 0, shape: PhantomData };
         thread::sync_threads();
@@ -90,7 +94,7 @@ impl<S: Shape> Ring<S> {
         async_copy::wait(0);
     }
 
-    /// The row and the chunk of 8 columns that this thread copies in the first pass.
+    /// The row and the chunk that this thread copies in the first pass.
     #[inline(always)]
     fn own() -> (u32, u32) {
         let thread = thread_here() % S::TILE.threads();
@@ -102,8 +106,8 @@ impl<S: Shape> Ring<S> {
     fn target(stage: u32, (row, chunk): (u32, u32), pass: u32) -> u32 {
         let below = pass * Self::ROWS_PER_PASS;
         stage
-            + layout(S::TILE.keys, S::TILE.width, true).offset(row + below % 8, chunk)
-            + below / 8 * 16 * S::TILE.width
+            + layout::<S>(S::TILE.keys, S::TILE.width, true).offset(row + below % 8, chunk)
+            + below / 8 * 8 * S::TILE.row_bytes()
     }
 
     /// Starts to copy the keys or the `values` from `key` on, as one group. Past the last key the group is empty.
@@ -120,7 +124,7 @@ impl<S: Shape> Ring<S> {
         // SAFETY: the caller has freed the stage, and the work's keys are in the sequence.
         unsafe {
             if source.aligned & (p.pages.address == 0) & (key + S::TILE.keys <= work.keys.end) {
-                Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence], key, 0));
+                Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence.key_origin], key, 0));
             } else if key < work.keys.end {
                 let located = work.locate(p, source.matrix, Self::located_key(key), self.page);
                 Self::copy_any(source, stage, S::TILE.keys, located);
@@ -143,7 +147,9 @@ impl<S: Shape> Ring<S> {
         for pass in 0..S::TILE.keys / Self::ROWS_PER_PASS {
             // SAFETY: the stage is free, and every row is live and aligned. A chunk is wholly in the row or wholly past
             // it.
-            unsafe { async_copy::start_if(8 * chunk < source.columns, Self::target(stage, own, pass), address) };
+            unsafe {
+                async_copy::start_if(Self::CHUNK * chunk < source.columns, Self::target(stage, own, pass), address)
+            };
             address = step(address, Self::ROWS_PER_PASS, source.matrix.row_stride);
         }
     }
@@ -151,8 +157,8 @@ impl<S: Shape> Ring<S> {
     /// The row whose address this lane works out: one of those that its warp copies.
     #[inline(always)]
     fn located_row() -> u32 {
-        let (thread, together) = (thread_here(), 32 / Self::CHUNKS);
-        thread / 32 * together + thread % together + thread % 32 / together * Self::ROWS_PER_PASS
+        let (thread, together) = (thread_here(), Self::TOGETHER);
+        thread / 32 * 32 / Self::CHUNKS + thread % together + thread % 32 / together * Self::ROWS_PER_PASS
     }
 
     /// The key of that row, in the step from `key` on. Lanes that are left over repeat the step's last.
@@ -169,7 +175,7 @@ impl<S: Shape> Ring<S> {
     /// source.
     #[inline(always)]
     unsafe fn copy_any(source: Source, stage: u32, rows: u32, located: u64) {
-        let (own @ (row, chunk), together) = (Self::own(), 32 / Self::CHUNKS);
+        let (own @ (row, chunk), together) = (Self::own(), Self::TOGETHER);
         let address = |pass: u32| warp::address_from_lane(located, pass * together + row % together);
         let passes = rows / Self::ROWS_PER_PASS;
         // SAFETY: only elements of rows that were located are read, and each chunk of the stage is one thread's.
@@ -177,7 +183,7 @@ impl<S: Shape> Ring<S> {
             if source.aligned {
                 for pass in 0..passes {
                     let (to, from) = (Self::target(stage, own, pass), address(pass));
-                    let exists = (from != 0) & (8 * chunk < source.columns);
+                    let exists = (from != 0) & (Self::CHUNK * chunk < source.columns);
                     async_copy::start_if(exists, to, from + u64::from(16 * chunk));
                 }
                 return;
@@ -185,8 +191,11 @@ impl<S: Shape> Ring<S> {
             for pass in 0..hidden(passes) {
                 keep_rolled();
                 let (from, stride) = (address(pass), hidden_stride(source.matrix.col_stride));
-                let count = if from == 0 { 0 } else { source.columns.saturating_sub(8 * chunk) };
-                store_shared(Self::target(stage, own, pass), gather(step(from, 8 * chunk, stride), stride, count, 2));
+                let count = if from == 0 { 0 } else { source.columns.saturating_sub(Self::CHUNK * chunk) };
+                store_shared(
+                    Self::target(stage, own, pass),
+                    gather(step(from, Self::CHUNK * chunk, stride), stride, count, S::TILE.element_bytes),
+                );
             }
         }
     }

@@ -1,30 +1,56 @@
-//! Attention in f16 and bf16 on `mma.sync`, for any GPU from sm_80, and for decoding on all of them.
+//! Attention on `mma.sync`, for any GPU from sm_80, and for decoding on all of them.
 //!
 //! Q stays in shared memory, and keys and values pass in turn through a ring behind it. Scores stay in registers, and
 //! are rounded there into the left operand of the second product. With many rows, each warp has some of them and all
 //! the keys. With few, each has all of them and some of the keys, and the warps merge at the end.
 
+mod halves;
 mod load;
+mod tf32;
 mod write;
 
 use super::softmax::Softmax;
-use super::work::{self, Work};
-use super::{adjust, fragments};
+use super::work::{self, Stowed, Work};
+use super::{adjust, dropout, fragments};
 use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
-use crate::number::Half;
+use crate::number::Number;
 use crate::ptx::float::keep_rolled;
-use crate::ptx::memory::{Words, dynamic_shared};
-use crate::ptx::{mma, warp};
+use crate::ptx::memory::dynamic_shared;
+use crate::ptx::warp;
 use crate::tile::ldmatrix::{Layout, Reader};
 use cuda_std::thread;
 use load::Ring;
 
 /// One lane's part of a strip of 16 rows.
 #[derive(Clone, Copy)]
-struct Strip<const SUMS: usize> {
+pub struct Strip<const SUMS: usize> {
     softmax: [Softmax; 2],
     values: [f32; SUMS],
+}
+
+/// An element type, with its way to do a step's two products.
+pub trait Products: Number<Sum = f32> {
+    /// The products of the warp's queries with its keys.
+    ///
+    /// # Safety
+    /// The whole warp calls it. Both tiles have landed in shared memory, with zeros past the head size.
+    unsafe fn score<S: Shape, const STRIPS: usize, const SCORES: usize>(
+        p: &Problem,
+        queries: u32,
+        keys: u32,
+    ) -> [[f32; SCORES]; STRIPS];
+
+    /// Adds the products of `weights` with the values, for which `wait` waits.
+    ///
+    /// # Safety
+    /// The whole warp calls it. `wait` gives the address of a stage that has landed.
+    unsafe fn add_values<S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(
+        p: &Problem,
+        strips: &mut [Strip<SUMS>; STRIPS],
+        weights: &[[f32; SCORES]; STRIPS],
+        wait: impl FnOnce() -> u32,
+    );
 }
 
 /// Computes one CTA's split. A warp has `STRIPS` strips; of each, a lane has `SCORES` scores in a step, and `SUMS`
@@ -33,7 +59,7 @@ struct Strip<const SUMS: usize> {
 /// # Safety
 /// The launch is as the variant's row says. `params` describes live memory, with head sizes that the tile holds.
 #[inline(always)]
-pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(params: &Params) {
+pub unsafe fn run<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(params: &Params) {
     // SAFETY: the whole CTA is here, and `for_each` gives only work that is within the live problem.
     unsafe {
         work::for_each(
@@ -50,39 +76,28 @@ pub unsafe fn run<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, c
 /// # Safety
 /// The whole CTA calls it, with the kernel's shared memory. The work is within the problem, which is live.
 #[inline(always)]
-unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(
+unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize, const SUMS: usize>(
     params: &Params,
-    work: &Work,
+    work: &Stowed,
 ) {
     let (p, tile) = (&params.problem, S::TILE);
     // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one
     // after.
     unsafe {
         let queries = dynamic_shared();
-        let mut ring = Ring::<S>::start(params, work, queries);
+        let mut ring = Ring::<S>::start(params, &work.here(), queries);
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
         let mut key = work.keys.start;
         while key < work.keys.end {
             keep_rolled();
             let work = &work.here();
-            let (first_row, own_keys) = share::<S>();
-            let q = Reader::new(layout(tile.rows, tile.width, true), 0, first_row, 0, true);
-            let k = Reader::new(layout(tile.keys, tile.width, true), 0, own_keys, 0, false);
-            let keys = ring.next(params, work, key, false);
-            let mut scores = [[0.0; SCORES]; STRIPS];
-            for step in 0..tile.width / 16 {
-                let (left, right) = (q.read(queries, step, STRIPS as u32), k.read(keys, step, SCORES as u32 / 8));
-                for i in 0..STRIPS {
-                    accumulate::<T>(&mut scores[i], left[i], &right);
-                }
-            }
+            let mut scores = T::score::<S, STRIPS, SCORES>(p, queries, ring.next(params, work, key, false));
 
             // Every row of the tile sees these keys, so steps within them need no mask.
             let (seen_from, seen_to) = (work.visible(p, tile.rows - 1).start, work.visible(p, 0).end);
             if p.adjusts_scores() | (key < seen_from) | (key + tile.keys > seen_to) {
                 mask::<T, S, STRIPS, SCORES>(p, work, key, &mut scores);
             }
-            let mut weights = [[[0; 4]; 4]; STRIPS];
             for i in 0..STRIPS {
                 let factors = fragments::raise(&mut strips[i].softmax, &scores[i], &p.scale);
                 // The more keys have gone by, the seldomer a step raises a maximum.
@@ -90,25 +105,21 @@ unsafe fn attend<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize, co
                     fragments::shrink(&mut strips[i].values, factors);
                 }
                 fragments::weigh(&mut strips[i].softmax, &mut scores[i], &p.scale);
-                for step in 0..SCORES / 8 {
-                    weights[i][step] = fragments::operand::<T>(&scores[i], step);
-                }
             }
-
-            let v = Reader::new(layout(tile.width, tile.keys, false), 0, 0, share::<S>().1, false);
-            let values = ring.next(params, work, key, true);
-            for step in 0..SCORES / 8 {
-                // The layout's permutation repeats every 64 columns.
-                for run in 0..SUMS / 32 {
-                    let right = v.read(values + 128 * run as u32, step as u32, 4);
-                    for i in 0..STRIPS {
-                        accumulate::<T>(&mut strips[i].values[32 * run..][..32], weights[i][step], &right);
-                    }
-                }
+            if p.dropout.seed != 0 {
+                drop_out::<S, STRIPS, SCORES>(p, work, key, &mut scores);
             }
+            T::add_values::<S, STRIPS, SCORES, SUMS>(
+                p,
+                &mut strips,
+                &scores,
+                #[inline(always)]
+                || ring.next(params, work, key, true),
+            );
             key += tile.keys;
         }
         ring.drain();
+        let work = &work.here();
 
         for i in 0..STRIPS {
             fragments::total(&mut strips[i].softmax);
@@ -138,26 +149,46 @@ fn share<S: Shape>() -> (u32, u32) {
 
 /// The arrangement of an operand in shared memory.
 #[inline(always)]
-fn layout(width: u32, depth: u32, k_major: bool) -> Layout {
-    Layout { element_bytes: 2, width, depth, k_major }
+fn layout<S: Shape>(width: u32, depth: u32, k_major: bool) -> Layout {
+    Layout { element_bytes: S::TILE.element_bytes, width, depth, k_major }
 }
 
-/// Adds to a strip's `sums` the product of one square with a row of them.
+/// How this warp reads its share of the queries, and of a step's keys.
 #[inline(always)]
-fn accumulate<T: Half>(sums: &mut [f32], left: Words, right: &[Words; 4]) {
-    for j in 0..sums.len() / 4 {
-        let (at, right) = (4 * j, [right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]]);
-        [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-            mma::multiply::<T>(left, right, [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]]);
+fn readers<S: Shape>() -> (Reader, Reader) {
+    let (tile, (first_row, own_keys)) = (S::TILE, share::<S>());
+    let q = Reader::new(layout::<S>(tile.rows, tile.width, true), 0, first_row, 0, true);
+    (q, Reader::new(layout::<S>(tile.keys, tile.width, true), 0, own_keys, 0, false))
+}
+
+/// Zeroes the warp's `weights` that dropout drops, in the step from `key` on.
+///
+/// # Safety
+/// The whole warp calls it. The problem is live.
+#[inline(always)]
+unsafe fn drop_out<S: Shape, const STRIPS: usize, const SCORES: usize>(
+    p: &Problem,
+    work: &Work,
+    key: u32,
+    weights: &mut [[f32; SCORES]; STRIPS],
+) {
+    // SAFETY: the seed is live, and the kernel ahead has ended.
+    let ((first_row, own_keys), salts) = (share::<S>(), unsafe { dropout::salts(&p.dropout, work.sequence.index) });
+    for i in 0..STRIPS {
+        let row = first_row + 16 * i as u32 + warp::lane_here() / 4;
+        let rows = [work.dropout_row(p, row), work.dropout_row(p, row + 8)];
+        dropout::for_each(&p.dropout, salts, rows, key + own_keys, SCORES, |at, is_kept| {
+            weights[i][at] = if is_kept { weights[i][at] } else { 0.0 };
+        });
     }
 }
 
-/// Scales, biases and masks the warp's scores of the step from `key` on.
+/// Caps, scales, biases and masks the warp's scores of the step from `key` on.
 ///
 /// # Safety
 /// The whole warp calls it. The work is within the problem, which is live.
 #[inline(always)]
-unsafe fn mask<T: Half, S: Shape, const STRIPS: usize, const SCORES: usize>(
+unsafe fn mask<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize>(
     p: &Problem,
     work: &Work,
     key: u32,

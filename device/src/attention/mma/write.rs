@@ -6,7 +6,7 @@ use crate::abi::attention::tiled::{Params, Shape};
 use crate::attention::fragments::{first_column, row_of};
 use crate::attention::softmax::Softmax;
 use crate::attention::work::Work;
-use crate::number::{Half, Number, Real};
+use crate::number::{Number, Real};
 use crate::ptx::float::{hidden, keep_rolled, opaque_address};
 use crate::ptx::memory::{load_shared, store_if, store_shared};
 use crate::ptx::warp;
@@ -58,7 +58,12 @@ pub unsafe fn gather<S: Shape, const SUMS: usize>(p: &Problem, room: u32, warp: 
 /// # Safety
 /// `params` describes live memory, and the strip is this warp's alone. Its sums of weights are whole.
 #[inline(always)]
-pub unsafe fn store<T: Half, const SUMS: usize>(params: &Params, work: &Work, first_row: u32, strip: &Strip<SUMS>) {
+pub unsafe fn store<T: Number<Sum = f32>, const SUMS: usize>(
+    params: &Params,
+    work: &Work,
+    first_row: u32,
+    strip: &Strip<SUMS>,
+) {
     for h in 0..2 {
         let (row, first) = (first_row + warp::lane_here() / 4 + 8 * h as u32, first_column());
         // SAFETY: the outlet is live, the strip is this warp's alone, and one lane of each row leads. Only columns that
@@ -74,13 +79,18 @@ pub unsafe fn store<T: Half, const SUMS: usize>(params: &Params, work: &Work, fi
                 }
             } else if params.aligned[3] {
                 for j in 0..SUMS / 4 {
-                    store_if(exists(j, 0), start + 16 * j as u64, 4, T::pack(&[value(j, 0), value(j, 1)]));
+                    store_if(
+                        exists(j, 0),
+                        start + (8 * j * T::BYTES) as u64,
+                        2 * T::BYTES,
+                        T::pack(&[value(j, 0), value(j, 1)]),
+                    );
                 }
             } else {
                 let mut address = start;
                 for i in 0..SUMS / 2 {
                     let (j, e) = (i / 2, i % 2);
-                    store_if(exists(j, e), address, 2, T::pack(&[value(j, e)]));
+                    store_if(exists(j, e), address, T::BYTES, T::pack(&[value(j, e)]));
                     address = opaque_address(step(address, if e == 0 { 1 } else { 7 }, outlet.stride));
                 }
             }

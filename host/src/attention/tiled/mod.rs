@@ -9,7 +9,7 @@ use crate::costs::Machine;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{
-    GRAIN, MERGE, Params, VARIANTS, Variant, grains, partial_bytes, plain_shared_bytes,
+    GRAIN, MERGE, Params, Variant, grains, partial_bytes, plain_shared_bytes, variants,
 };
 use ferrogemm_kernels::abi::{Divisor, Matrix};
 use std::fmt;
@@ -32,9 +32,9 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
     let suits =
         |variant: &&Variant| variant.dtype.is_none_or(|dtype| dtype == problem.dtype && variant.tile.width == size);
     let grains = u64::from(heads(problem)) * u64::from(grains(problem, problem.keys));
-    let may_cut =
-        span(problem) > GRAIN && grains < 1 << 30 && (!has_lengths(problem) || problem.sequences <= MOST_CUT_LENGTHS);
-    for variant in VARIANTS.iter().filter(suits).filter(|variant| limits.runs(variant.kernel.arch)) {
+    let few_lengths = !problem.is_packed() && (!has_lengths(problem) || problem.sequences <= MOST_CUT_LENGTHS);
+    let may_cut = span(problem) > GRAIN && grains < 1 << 30 && few_lengths;
+    for variant in variants().filter(suits).filter(|variant| limits.runs(variant.kernel.arch)) {
         let mut offer = |setup: Setup| {
             let seconds = setup.seconds(problem, machine);
             offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Tiled(setup) })
@@ -53,9 +53,9 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
     }
 }
 
-/// The heads of keys in all sequences.
+/// The heads of keys in all sequences. Packed ones count as one.
 fn heads(problem: &Problem) -> u32 {
-    problem.sequences * problem.kv_heads.get()
+    problem.kv_heads.get() * if problem.is_packed() { 1 } else { problem.sequences }
 }
 
 fn has_lengths(problem: &Problem) -> bool {
@@ -70,17 +70,20 @@ fn span(problem: &Problem) -> u32 {
 /// As in [`Params::aligned`].
 fn alignments(problem: &Problem) -> [bool; 4] {
     let Problem { q, k, v, out, head_size, value_size, .. } = problem;
-    [(q, head_size, 16), (k, head_size, 16), (v, value_size, 16), (out, value_size, 4)].map(
+    let size = problem.dtype.bytes() as i64;
+    [(q, head_size, 16), (k, head_size, 16), (v, value_size, 16), (out, value_size, 2 * size)].map(
         |(matrix, columns, bytes)| {
             let Matrix { address, batch_strides: [head, sequence], row_stride, col_stride } = *matrix;
-            col_stride == 2 && (address as i64 | head | sequence | row_stride | i64::from(2 * columns)) % bytes == 0
+            let row = size * i64::from(*columns);
+            col_stride == size && (address as i64 | head | sequence | row_stride | row) % bytes == 0
         },
     )
 }
 
 impl Setup {
+    /// Those of one head of keys. Of packed sequences, the most that there can be.
     fn tiles(&self, problem: &Problem) -> u32 {
-        problem.rows().div_ceil(self.variant.tile.rows)
+        problem.rows().div_ceil(self.variant.tile.rows) + if problem.is_packed() { problem.sequences } else { 0 }
     }
 
     fn ctas(&self, problem: &Problem) -> u32 {

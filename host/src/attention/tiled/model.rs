@@ -1,7 +1,9 @@
 //! How long a launch takes: the longer of what the SMs and memory need.
 
 use super::{Setup, alignments, has_lengths, heads, span};
+use crate::attention::plan::evened;
 use crate::costs::{Costs, Machine, Work};
+use ferrogemm_kernels::abi::DType;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{GRAIN, grains};
 
@@ -12,7 +14,7 @@ fn fill(problem: &Problem, costs: &Costs) -> f64 {
 
 impl Setup {
     pub fn seconds(&self, problem: &Problem, machine: Machine) -> f64 {
-        let (limits, costs) = (machine.limits, &machine.costs.tiled_attention);
+        let (problem, limits, costs) = (&evened(problem), machine.limits, &machine.costs.tiled_attention);
         let (cta, ctas) = (self.cta(problem, machine.costs), f64::from(self.ctas(problem)));
         let per_sm = ctas / f64::from(limits.multiprocessors);
         let on_sms = (per_sm.ceil() * cta.busy).max(cta.latency) / limits.clock_hz;
@@ -60,8 +62,13 @@ impl Setup {
             let columns = costs.plain_softmax_columns + f64::from(problem.head_size + problem.value_size);
             return Work { latency: costs.plain_column_latency * columns, busy: costs.plain_column_busy * columns };
         }
+        // f32 takes three products at half the rate, but skips the columns that heads do not have.
+        let columns = match problem.dtype {
+            DType::F32 => 3 * (problem.head_size.next_multiple_of(32) + problem.value_size.next_multiple_of(32)),
+            _ => tile.width,
+        };
         let products =
-            f64::from(tile.rows * tile.keys) * (f64::from(tile.width) + costs.mma_softmax_columns) / costs.mma_rate;
+            f64::from(tile.rows * tile.keys) * (f64::from(columns) + costs.mma_softmax_columns) / costs.mma_rate;
         let is_aligned = alignments(problem)[1..3] == [true; 2];
         let bytes_per_clock = if is_aligned { costs.aligned_copy_rate } else { costs.unaligned_copy_rate };
         let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;

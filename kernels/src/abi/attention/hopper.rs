@@ -17,14 +17,16 @@ macro_rules! variant {
         const SHAPE: Shape = $shape;
         let kernel = entry! {
             name: $name, arch: 901, threads: SHAPE.threads(), min_blocks: 1,
-            shared_bytes: SHAPE.inbox_offset(SHAPE.consumers), tuned: true, waits: true,
+            shared_bytes: SHAPE.inbox_offset(SHAPE.consumers + 1), tuned: true, waits: true,
             |p: &Params| {
                 struct This;
                 impl ferrogemm_device::attention::hopper::Tile for This {
                     type Element = ferrogemm_device::number::$type;
                     const SHAPE: Shape = SHAPE;
                 }
-                ferrogemm_device::attention::hopper::run::<This, { SHAPE.keys as usize }, { SHAPE.width as usize }>(p)
+                ferrogemm_device::attention::hopper::run::<
+                    This, { SHAPE.keys as usize }, { SHAPE.width as usize }, { SHAPE.value_width as usize },
+                >(p)
             }
         };
         Variant { kernel, dtype: DType::$dtype, shape: SHAPE }
@@ -40,17 +42,27 @@ macro_rules! variants {
     };
 }
 
-const NARROW: Shape =
-    Shape { consumers: 3, keys: 128, width: 64, stages: 8, early_scores: 0, stages_output: true, adjusts: false };
-const MIDDLE: Shape = Shape { consumers: 2, width: 128, stages: 5, early_scores: 24, ..NARROW };
-const WIDE: Shape = Shape { keys: 64, width: 256, early_scores: 0, stages_output: false, ..MIDDLE };
+const NARROW: Shape = Shape {
+    consumers: 3,
+    keys: 128,
+    width: 64,
+    value_width: 64,
+    stages: 8,
+    early_scores: 0,
+    stages_output: true,
+    adjusts: false,
+};
+const MIDDLE: Shape = Shape { consumers: 2, width: 128, value_width: 128, stages: 5, early_scores: 24, ..NARROW };
+const WIDE: Shape = Shape { keys: 64, width: 256, value_width: 256, early_scores: 0, stages_output: false, ..MIDDLE };
 
 /// The narrower the heads, the more of a step is softmax, and the more consumers it takes to keep the tensor cores
-/// busy. Masks have kernels of their own, as their addresses take registers.
+/// busy. Masks, caps and dropout have kernels of their own, as they take registers.
 pub static VARIANTS: &[Variant] = variants! {
     "192x64": NARROW;
     "256x64": Shape { consumers: 4, keys: 64, stages: 12, ..NARROW };
+    "192x96": Shape { keys: 96, width: 96, value_width: 96, stages: 5, ..NARROW };
     "128x128": MIDDLE;
+    "128x192": Shape { keys: 96, width: 192, stages: 4, ..MIDDLE };
     "128x256": WIDE;
     "192x64_masked": Shape { keys: 64, stages: 12, adjusts: true, ..NARROW };
     "128x128_masked": Shape { keys: 64, stages: 8, early_scores: 0, adjusts: true, ..MIDDLE };

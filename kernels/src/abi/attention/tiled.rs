@@ -27,15 +27,21 @@ pub static MERGE: Kernel<Params> = entry! {
 const SHARED_LIMIT: u32 = 99 * 1024;
 
 macro_rules! variants {
-    ($($name:literal: $tile:tt, warps $warps:tt, stages $stages:literal, resident $resident:literal;)*) => {
+    ($($name:literal: $types:tt, $tile:tt, warps $warps:tt, stages $stages:literal, resident $resident:literal;)*) => {
         /// This family's section of the table.
-        pub static VARIANTS: &[Variant] = &[
-            variants!(@plain),
-            $(
-                variants!(@mma "f16", F16, F16, $name, $tile, $warps, $stages, $resident),
-                variants!(@mma "bf16", Bf16, BF16, $name, $tile, $warps, $stages, $resident),
-            )*
+        static VARIANTS: &[&[Variant]] = &[
+            &[variants!(@plain)],
+            $(variants!(@$types $name, $tile, $warps, $stages, $resident),)*
         ];
+    };
+    (@halves $($row:tt)*) => {
+        &[
+            variants!(@mma "f16", ferrogemm_device::number::F16, F16, $($row)*),
+            variants!(@mma "bf16", ferrogemm_device::number::Bf16, BF16, $($row)*),
+        ]
+    };
+    (@f32 $($row:tt)*) => {
+        &[variants!(@mma "f32", f32, F32, $($row)*)]
     };
     (@plain) => {{
         let kernel = entry! {
@@ -45,19 +51,22 @@ macro_rules! variants {
         };
         Variant { kernel, dtype: None, tile: PLAIN_TILE, resident: 3 }
     }};
-    (@mma $type_name:literal, $type:ident, $dtype:ident, $name:literal, ($rows:literal, $keys:literal, $width:literal),
+    (@mma $type_name:literal, $type:ty, $dtype:ident, $name:literal, ($rows:literal, $keys:literal, $width:literal),
         $warps:tt, $stages:literal, $resident:literal) => {{
-        const TILE: Tile = Tile { rows: $rows, keys: $keys, width: $width, warps: $warps, stages: $stages };
+        const TILE: Tile = Tile {
+            rows: $rows, keys: $keys, width: $width, element_bytes: DType::$dtype.bytes() as u32, warps: $warps,
+            stages: $stages,
+        };
         struct Row;
         impl Shape for Row {
             const TILE: Tile = TILE;
         }
         let kernel = entry! {
             name: concat!("attention_", $name, "_", $type_name), arch: 80, threads: Row::TILE.threads(),
-            min_blocks: $resident, shared_bytes: 2 * $rows * $width + $stages * TILE.stage_bytes(), tuned: true,
+            min_blocks: $resident, shared_bytes: $rows * TILE.row_bytes() + $stages * TILE.stage_bytes(), tuned: true,
             waits: true,
             |p: &Params| ferrogemm_device::attention::mma::run::<
-                ferrogemm_device::number::$type, Row, { TILE.strips() }, { TILE.warp_keys() as usize / 2 }, { $width / 2 },
+                $type, Row, { TILE.strips() }, { TILE.warp_keys() as usize / 2 }, { $width / 2 },
             >(p)
         };
         assert!(kernel.entry.shared_bytes <= SHARED_LIMIT, "too much shared memory: use fewer stages");
@@ -65,12 +74,22 @@ macro_rules! variants {
     }};
 }
 
-// Rows, keys and width. Decoding has few rows, so there the warps share out the keys, and the ring is deep.
+// Rows, keys and width. Decoding has few rows, so there the warps share out the keys, and the ring is deep. A short
+// sequence is one step, which only other CTAs can hide.
 variants! {
-    "mma_64":     (128, 64, 64),  warps [4, 1], stages 4, resident 2;
-    "mma_128":    (128, 48, 128), warps [4, 1], stages 3, resident 2;
-    "mma_256":    (64, 48, 256),  warps [4, 1], stages 2, resident 2;
-    "decode_64":  (16, 128, 64),  warps [1, 4], stages 4, resident 2;
-    "decode_128": (16, 64, 128),  warps [1, 4], stages 4, resident 2;
-    "decode_256": (16, 32, 256),  warps [1, 2], stages 4, resident 2;
+    "mma_64":     halves, (128, 64, 64),  warps [4, 1], stages 4, resident 2;
+    "mma_128":    halves, (128, 48, 128), warps [4, 1], stages 3, resident 2;
+    "mma_256":    halves, (64, 48, 256),  warps [4, 1], stages 2, resident 2;
+    "short_64":   halves, (64, 64, 64),   warps [4, 1], stages 3, resident 4;
+    "decode_64":  halves, (16, 128, 64),  warps [1, 4], stages 4, resident 2;
+    "decode_128": halves, (16, 64, 128),  warps [1, 4], stages 4, resident 2;
+    "decode_256": halves, (16, 32, 256),  warps [1, 2], stages 4, resident 2;
+    "mma_64":     f32,    (128, 32, 64),  warps [4, 1], stages 4, resident 2;
+    "mma_128":    f32,    (64, 32, 128),  warps [4, 1], stages 3, resident 2;
+    "mma_256":    f32,    (64, 16, 256),  warps [4, 1], stages 2, resident 2;
+}
+
+/// Every row.
+pub fn variants() -> impl Iterator<Item = &'static Variant> {
+    VARIANTS.iter().copied().flatten()
 }

@@ -1,0 +1,110 @@
+//! The warp that chooses the CTA's tiles, tells the others of each, and loads its queries.
+
+use super::schedule::Items;
+use super::work::Work;
+use super::{Queries, Tile, inbox, note};
+use crate::abi::Policy;
+use crate::abi::attention::dropout::Salts;
+use crate::abi::attention::hopper::{Array, GROUP_ROWS, Params, SLAB_WIDTH};
+use crate::attention::dropout;
+use crate::ptx::memory::{self, Words};
+use crate::ptx::{float, tma, warp};
+use crate::tile::Empty;
+
+/// Hands out every tile that falls to this CTA, and then says that there are no more.
+///
+/// # Safety
+/// As for the kernel. One whole warp calls it.
+#[inline(always)]
+pub unsafe fn run<T: Tile, const WIDTH: usize>(p: &Params) {
+    let (shape, producer) = (T::SHAPE, T::SHAPE.consumers);
+    // SAFETY: the whole warp is here. An inbox is written only once it is empty, and the arrival follows the note.
+    unsafe {
+        let mut items = Items::new(p, shape);
+        let mut for_producer = acquire::<T, WIDTH>(producer, 0);
+        while let Some((tile, head, sequence)) = items.present(p, shape) {
+            let mut work = Work {
+                batch: [p.problem.group.divide(head).0, sequence.key_origin],
+                first_query: (tile * shape.rows()) as i32 - shape.spare_rows(sequence.queries) as i32,
+                queries: sequence.queries,
+                length: sequence.keys,
+                salts: Salts::default(),
+            };
+            if warp::elect() {
+                write::<T>(producer, work.note());
+                for_producer.barrier().arrive_if(true);
+            }
+            work.batch = [head, sequence.query_origin];
+            if shape.adjusts {
+                work.salts = dropout::salts(&p.problem.dropout, sequence.index);
+            }
+            deliver::<T, WIDTH>(p, items.round, &work);
+            // The later a CTA draws its next item, the more evenly the CTAs end.
+            for_producer = acquire::<T, WIDTH>(producer, items.round + 1);
+            items.advance(p);
+        }
+        for reader in (0..float::hidden(producer + 1)).rev() {
+            let stage = acquire::<T, WIDTH>(reader, items.round);
+            if warp::elect() {
+                write::<T>(reader, Work::NONE);
+                stage.barrier().arrive_if(true);
+            }
+        }
+    }
+}
+
+/// Waits until a `reader` is done with the tile before the CTA's `round`th.
+///
+/// # Safety
+/// The whole warp calls it, and has filled that inbox in each round before.
+#[inline(always)]
+unsafe fn acquire<T: Tile, const WIDTH: usize>(reader: u32, round: u32) -> Empty<Queries<T, WIDTH>> {
+    let mut inbox = inbox::<T, WIDTH>(reader);
+    inbox.advance(round % 2);
+    // SAFETY: this is the inbox's only producer, and it has filled it in each round before.
+    unsafe { inbox.acquire() }
+}
+
+/// # Safety
+/// One thread calls it, while the `reader`'s inbox is empty.
+#[inline(always)]
+unsafe fn write<T: Tile>(reader: u32, [first, second]: [Words; 2]) {
+    // SAFETY: nobody reads the note of an empty inbox.
+    unsafe {
+        memory::store_shared(note::<T>(reader), first);
+        memory::store_shared(note::<T>(reader) + 16, second);
+    }
+}
+
+/// Gives each consumer its queries for the CTA's tile numbered `round`, as soon as it is done with the last. They then
+/// have only one turn in which to arrive, so they are first brought to L2.
+///
+/// # Safety
+/// The whole warp calls it, once for each `round` in order. The map of the queries describes live memory.
+#[inline(always)]
+unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Work) {
+    let map = &p.maps[Array::Queries as usize];
+    for consumer in 0..float::hidden(if round > 0 { T::SHAPE.consumers } else { 0 }) {
+        float::keep_rolled();
+        let [_, token, head, sequence] = work.coordinates(p, Array::Queries, consumer * GROUP_ROWS);
+        if warp::elect() {
+            for slab in 0..T::SHAPE.slabs() {
+                // SAFETY: the host made the map.
+                unsafe { tma::prefetch(map, [slab * SLAB_WIDTH, token, head, sequence]) };
+            }
+        }
+    }
+    for consumer in 0..float::hidden(T::SHAPE.consumers) {
+        float::keep_rolled();
+        let at = work.coordinates(p, Array::Queries, consumer * GROUP_ROWS);
+        // SAFETY: the inbox is empty before it is written, and the arrival follows the note.
+        unsafe {
+            let stage = acquire::<T, WIDTH>(consumer, round);
+            if warp::elect() {
+                write::<T>(consumer, work.note());
+                let (queries, full) = stage.fill();
+                queries.load_with(map, at, full, Policy::EvictFirst);
+            }
+        }
+    }
+}
