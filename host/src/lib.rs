@@ -78,6 +78,7 @@ pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};
 pub use gemm::{
     Activation, Code, Epilogue, EpilogueArgument, Gemm, Precision, Rung, WeightParts, Weights, WeightsGemm,
+    linear_swiglu, swiglu_linear_backward,
 };
 pub use gpu::Gpu;
 pub use half::{bf16, f16};

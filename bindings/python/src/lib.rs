@@ -8,6 +8,7 @@ mod allocator;
 mod attention;
 mod dlpack;
 mod error;
+mod layer;
 mod matmul;
 mod operand;
 mod ops;
@@ -20,6 +21,11 @@ mod _native {
     use crate::attention::attention;
     #[pymodule_export]
     use crate::dlpack::{describe_capsule, new_capsule};
+    #[pymodule_export]
+    use crate::layer::{
+        linear_cross_entropy, linear_swiglu, rescale, rms_norm, rms_norm_backward, rotary, swiglu, swiglu_backward,
+        swiglu_linear_backward,
+    };
     #[pymodule_export]
     use crate::matmul::matmul;
     #[pymodule_export]

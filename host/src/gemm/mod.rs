@@ -8,6 +8,7 @@ mod options;
 mod own;
 pub(crate) mod plan;
 pub(crate) mod problem;
+mod swiglu;
 mod validate;
 pub(crate) mod weights;
 mod window;
@@ -15,6 +16,7 @@ mod window;
 pub use ladder::Rung;
 pub use options::{Activation, Precision};
 pub use own::{Epilogue, EpilogueArgument};
+pub use swiglu::{linear_swiglu, swiglu_linear_backward};
 pub use weights::{Code, WeightParts, Weights, WeightsGemm};
 
 use crate::call::Call;

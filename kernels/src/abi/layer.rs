@@ -1,5 +1,7 @@
 //! The kernels between a transformer's products, and their gradients.
 
+use super::gemm::Format;
+use super::hopper::{SHARED_BYTES, Schedule, Shape, SwiGluParams};
 use super::ops::*;
 use super::{Entry, Kernel, entry};
 #[cfg(target_os = "cuda")]
@@ -73,9 +75,40 @@ pub static RESCALE: [Kernel<Rescale>; 3] = for_types!(
     threads: THREADS, min_blocks: 4, shared_bytes: 0, body_waits: false
 );
 
+/// A Hopper product with SwiGLU, which takes the place of the plain kernel of its shape.
+#[derive(Debug)]
+pub struct SwiGluProduct {
+    pub kernel: Kernel<SwiGluParams>,
+    pub shape: Shape,
+}
+
+macro_rules! swiglu_product {
+    ($name:literal, $format:ident, gated: $gated:literal) => {{
+        const SHAPE: Shape = Shape { gated: $gated, ..Shape::plain(Format::$format, Schedule::Cooperative, 128, 256) };
+        let kernel = entry! {
+            name: $name, arch: 901, threads: SHAPE.threads(), min_blocks: 1, shared_bytes: SHARED_BYTES, tuned: true,
+            waits: true,
+            |params: &SwiGluParams| {
+                ferrogemm_device::hopper_config!(This: SHAPE, $format, Cooperative, Plain);
+                ferrogemm_device::gemm::hopper::swiglu::product::<This, ferrogemm_device::number::$format>(params)
+            }
+        };
+        SwiGluProduct { kernel, shape: SHAPE }
+    }};
+}
+
+/// The forward pass is a gated product, and the backward pass a plain one.
+pub static SWIGLU_PRODUCTS: [SwiGluProduct; 4] = [
+    swiglu_product!("backward_linear_swiglu_f16", F16, gated: true),
+    swiglu_product!("backward_linear_swiglu_bf16", Bf16, gated: true),
+    swiglu_product!("backward_swiglu_linear_f16", F16, gated: false),
+    swiglu_product!("backward_swiglu_linear_bf16", Bf16, gated: false),
+];
+
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let forward = all(&RMS_NORM).chain(all(&ROTARY)).chain(all(&SWIGLU)).chain(all(&SAMPLE));
     let norm = all(&RMS_NORM_BACKWARD).chain(all(&SUM_SHARES));
-    forward.chain(norm).chain(all(&SWIGLU_BACKWARD)).chain(all(&CROSS_ENTROPY)).chain(all(&RESCALE))
+    let products = SWIGLU_PRODUCTS.iter().map(|product| &product.kernel.entry);
+    forward.chain(norm).chain(products).chain(all(&SWIGLU_BACKWARD)).chain(all(&CROSS_ENTROPY)).chain(all(&RESCALE))
 }

@@ -123,3 +123,30 @@ impl Params {
     /// Of a and b again, with boxes of the rows that are left at the edge.
     pub const EDGES: usize = 4;
 }
+
+/// A 16-bit matrix whose rows are whole aligned 16-byte vectors.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct VectorRows {
+    pub address: u64,
+    pub pitch_bytes: u32,
+}
+
+/// A product with SwiGLU, or its gradients, applied to the results.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct SwiGluParams {
+    /// Its output is not used.
+    pub product: Params,
+    /// The gate and the linear part, which only the backward pass reads.
+    pub sources: [VectorRows; 2],
+    /// Those two in the forward pass, or their gradients in the backward pass; and SwiGLU's result.
+    pub targets: [VectorRows; 3],
+    /// The k-blocks from one step of the epilogue to the next.
+    pub period: u32,
+}
+
+/// The steps in which a warp applies SwiGLU to its 16 rows of a tile: 16 bytes for each lane.
+pub const fn swiglu_steps(shape: Shape) -> u32 {
+    shape.cols() / 16
+}

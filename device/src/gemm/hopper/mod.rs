@@ -20,6 +20,7 @@ mod producer;
 pub mod schedule;
 mod split_k;
 mod stage;
+pub mod swiglu;
 mod tiles;
 
 use crate::abi::hopper::{Cluster, Params, Shape};

@@ -22,7 +22,7 @@ pub trait Stored: Number<Sum = f32> {}
 impl<T: Number<Sum = f32>> Stored for T {}
 
 /// What a thread loads or stores at once.
-trait Access {
+pub(crate) trait Access {
     /// Its elements.
     const WIDTH: usize;
     type Element: Stored;
@@ -58,7 +58,7 @@ trait Access {
 }
 
 /// 16 aligned bytes of a contiguous row.
-struct Vector<T>(PhantomData<T>);
+pub(crate) struct Vector<T>(PhantomData<T>);
 /// One element, which suits any layout.
 struct Single<T>(PhantomData<T>);
 

@@ -11,7 +11,9 @@ use super::{Access, Row, Single, Stored, Vector};
 use crate::abi::ops::{COMBINE_BYTES, NORM_BACKWARD_SHAPE, RmsNormBackward, SHARES_SHAPE, SumShares};
 use crate::number::{Number, Real};
 use crate::ops::group::Group;
-use crate::ptx::memory::{Words, dynamic_shared, load_if, load_shared_word, store_if, store_shared, store_shared_word};
+use crate::ptx::memory::{
+    Words, dynamic_shared, load_if, load_shared, load_shared_word, store_if, store_shared, store_shared_word,
+};
 use crate::ptx::{float, warp};
 use cuda_std::thread;
 
@@ -43,7 +45,7 @@ pub unsafe fn backward<T: Stored>(params: &RmsNormBackward) {
     }
 }
 
-/// A thread keeps its weights and its sums in registers, and its next row is on its way while it works on one.
+/// A thread keeps its sums in registers and its weights in shared memory, and loads a row while it works on the last.
 ///
 /// # Safety
 /// As for the kernel. The rows are whole `A`s, and one batch of a group.
@@ -54,23 +56,34 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
     let (mut first_index, own) =
         (thread::block_idx_x() * (THREADS >> rows.group_log2), thread::thread_idx_x() >> rows.group_log2);
     let (mut row, mut share, mut round) = (Row::new(rows, first_index + own), Share::new(params), 0);
+    let slot = |i: usize| dynamic_shared() + COMBINE_BYTES + (i as u32 * THREADS + thread::thread_idx_x()) * 16;
 
-    // SAFETY: each column of a row belongs to one thread, which alone reads and writes it. The groups of a CTA go round
-    // equally often, and so all combine, in rounds that alternate.
+    // SAFETY: each column of a row belongs to one thread, which alone reads and writes it, and so does each slot until
+    // the last barrier. The groups of a CTA go round equally often, and so all combine, in rounds that alternate.
     unsafe {
         let mut batch = load_batch::<A>(&row, here, true);
+        for i in 0..HELD {
+            store_shared(slot(i), batch[i][WEIGHT]);
+        }
         while first_index < rows.walk.steps {
             first_index += groups;
             let next_row = Row::new(rows, first_index + own);
             let mut next = load_batch::<A>(&next_row, here, false);
+            for i in 0..HELD {
+                batch[i][WEIGHT] = load_shared(slot(i));
+            }
             let factors = factors(params, &row, group, round, add_terms::<A>(&batch, [0.0; 2]));
             for i in 0..HELD {
+                batch[i][WEIGHT] = load_shared(slot(i));
                 finish::<A>(&row, here[i], batch[i], factors, &mut share.sums[i]);
-                next[i][WEIGHT] = batch[i][WEIGHT];
+                // This one is needed last, so it can wait until its registers are free.
+                next[i][GRAD_SUM] = next_row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, here[i]);
             }
             (row, batch, round) = (next_row, next, round ^ 1);
         }
-        share.store_for_all::<A>(group);
+        thread::sync_threads();
+        // Hidden, or its addresses would be worked out ahead of the loop, which has no registers for them.
+        share.store_for_all::<A>(Group::new(float::hidden(rows.group_log2)));
     }
 }
 
@@ -108,18 +121,20 @@ unsafe fn long_rows<A: Access>(params: &RmsNormBackward) {
     }
 }
 
+/// The input and the output's gradient, and the other two if it `is_whole`.
+///
 /// # Safety
 /// The rows are whole `A`s, which start at these columns.
 #[inline(always)]
-unsafe fn load_batch<A: Access>(row: &Row<6>, columns: [u32; HELD], with_weight: bool) -> Batch {
+unsafe fn load_batch<A: Access>(row: &Row<6>, columns: [u32; HELD], is_whole: bool) -> Batch {
     let mut batch = [[[0; 4]; 4]; HELD];
     for i in 0..HELD {
         // SAFETY: only the sum's gradient may be absent.
         unsafe {
             batch[i][INPUT] = row.load::<A>(true, INPUT, columns[i]);
             batch[i][GRAD] = row.load::<A>(true, GRAD, columns[i]);
-            batch[i][GRAD_SUM] = row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, columns[i]);
-            if with_weight {
+            if is_whole {
+                batch[i][GRAD_SUM] = row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, columns[i]);
                 batch[i][WEIGHT] = row.load::<A>(true, WEIGHT, columns[i]);
             }
         }

@@ -4,11 +4,33 @@ use super::{Access, Single, Stored, Vector};
 use crate::abi::ops::{BATCH, SwiGlu, Walk};
 use crate::number::Real;
 use crate::ops::for_each_batch;
-use crate::ptx::memory::{load_if, store_if};
+use crate::ptx::memory::{Words, load_if, store_if};
 
 #[inline(always)]
 fn logistic(x: f32) -> f32 {
     (1.0 + Real::exp(-x)).reciprocal()
+}
+
+#[inline(always)]
+pub(crate) fn gated<A: Access>(gate: Words, up: Words) -> Words {
+    A::round(|lane| A::widen(gate, lane) * logistic(A::widen(gate, lane)) * A::widen(up, lane))
+}
+
+/// Those of `gate` and `up`, from that of the output; and the output.
+#[inline(always)]
+pub(crate) fn gradients<A: Access>(gate: Words, up: Words, grad: Words) -> [Words; 3] {
+    let (mut silu, mut slope) = ([0.0; 8], [0.0; 8]);
+    for lane in 0..A::WIDTH {
+        let share = logistic(A::widen(gate, lane));
+        silu[lane] = A::widen(gate, lane) * share;
+        slope[lane] = silu[lane].fma(1.0 - share, share);
+    }
+    let (up, grad) = (|lane| A::widen(up, lane), |lane| A::widen(grad, lane));
+    [
+        A::round(|lane| grad(lane) * up(lane) * slope[lane]),
+        A::round(|lane| grad(lane) * silu[lane]),
+        A::round(|lane| silu[lane] * up(lane)),
+    ]
 }
 
 #[inline(always)]
@@ -34,9 +56,7 @@ unsafe fn forward_by<A: Access>(walk: &Walk<3>) {
                     ups[i] = load_if(steps[i] < walk.steps, addresses[i][1], A::BYTES);
                 }
                 for i in 0..STEPS {
-                    let gate = |lane| A::widen(gates[i], lane);
-                    let out = A::round(|lane| gate(lane) * logistic(gate(lane)) * A::widen(ups[i], lane));
-                    store_if(steps[i] < walk.steps, addresses[i][2], A::BYTES, out);
+                    store_if(steps[i] < walk.steps, addresses[i][2], A::BYTES, gated::<A>(gates[i], ups[i]));
                 }
             }
         },
@@ -65,19 +85,12 @@ unsafe fn backward_by<A: Access>(walk: &Walk<6>) {
             let inputs = unsafe {
                 [load_if(exists, gate, A::BYTES), load_if(exists, up, A::BYTES), load_if(exists, grad, A::BYTES)]
             };
-            let (mut silu, mut slope) = ([0.0; 8], [0.0; 8]);
-            for lane in 0..A::WIDTH {
-                let gate = A::widen(inputs[0], lane);
-                let share = logistic(gate);
-                silu[lane] = gate * share;
-                slope[lane] = silu[lane].fma(1.0 - share, share);
-            }
-            let (up, grad) = (|lane| A::widen(inputs[1], lane), |lane| A::widen(inputs[2], lane));
+            let results = gradients::<A>(inputs[0], inputs[1], inputs[2]);
             // SAFETY: and one of each target, which no other step names.
             unsafe {
-                store_if(exists, grad_gate, A::BYTES, A::round(|lane| grad(lane) * up(lane) * slope[lane]));
-                store_if(exists, grad_up, A::BYTES, A::round(|lane| grad(lane) * silu[lane]));
-                store_if(exists & (walk.starts[3] != 0), out, A::BYTES, A::round(|lane| silu[lane] * up(lane)));
+                store_if(exists, grad_gate, A::BYTES, results[0]);
+                store_if(exists, grad_up, A::BYTES, results[1]);
+                store_if(exists & (walk.starts[3] != 0), out, A::BYTES, results[2]);
             }
         },
     );

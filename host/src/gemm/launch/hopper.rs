@@ -13,7 +13,7 @@ use ferrogemm_kernels::abi::{DType, Policy, TensorMap};
 /// second before its first.
 const ORDERING_POINTS: u32 = 1 << 4 | 1 << 8;
 
-pub(super) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule: Scheduler) -> Result<Params> {
+pub(crate) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule: Scheduler) -> Result<Params> {
     let (mut maps, mut maps_in_use) = ([TensorMap::default(); 6], 0);
     let mut map = |index: usize, lines: &Tensor, box_rows: u32, streams: bool| -> Result<()> {
         let dtype = match lines.bytes {

@@ -1,6 +1,6 @@
 //! Carrying out plans.
 
-mod hopper;
+pub(super) mod hopper;
 mod steps;
 
 use super::gated::{self, Panels};

@@ -52,7 +52,7 @@ fn kernel_for<P>(kernels: &'static [Kernel<P>; 3], name: &'static str, array: &O
 }
 
 /// Checks that each of the named arrays that the call has is of these `sizes`, which are those of `whose`.
-fn check_sizes(arrays: &[(&'static str, Option<&Operand>)], sizes: &[usize], whose: &str) -> Result<()> {
+pub(crate) fn check_sizes(arrays: &[(&'static str, Option<&Operand>)], sizes: &[usize], whose: &str) -> Result<()> {
     for &(name, array) in arrays {
         if let Some(own) = array.map(|array| array.layout.sizes()).filter(|&own| own != sizes) {
             return Err(Error::invalid(name, format!("has the sizes {own:?}; it needs those of {whose}, {sizes:?}")));

@@ -12,6 +12,22 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
 from .._api import attention, matmul
 from . import _attention, _fused, _quantize  # noqa: F401
 from ._layers import Linear, linear
+from ._loss import linear_cross_entropy
+from ._norm import add_rms_norm, rms_norm
+from ._rotary import rotary
+from ._swiglu import swiglu
 from ._switch import restore, switch_layers
 
-__all__ = ["Linear", "attention", "linear", "matmul", "restore", "switch_layers"]
+__all__ = [
+    "Linear",
+    "add_rms_norm",
+    "attention",
+    "linear",
+    "linear_cross_entropy",
+    "matmul",
+    "restore",
+    "rms_norm",
+    "rotary",
+    "swiglu",
+    "switch_layers",
+]

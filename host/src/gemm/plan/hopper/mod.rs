@@ -40,6 +40,21 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
     }
 }
 
+/// The fastest way for the kernel of this shape to do a problem in whole tiles, if its operands have tensor maps.
+pub(crate) fn in_whole_tiles(problem: &Problem, machine: Machine, shape: Shape) -> Option<(Choice, Setup)> {
+    let (variant, mut best) = (VARIANTS.iter().find(|variant| variant.shape == shape)?, None::<(Choice, Setup)>);
+    for multicast in [[false, false], [true, false], [false, true]] {
+        with_tile(problem, machine, variant, multicast, &mut |choice| {
+            if let (Extra::Hopper(_, setup), 0) = (choice.extra, choice.cut)
+                && best.is_none_or(|(best, _)| choice.seconds < best.seconds)
+            {
+                best = Some((choice, setup));
+            }
+        });
+    }
+    best
+}
+
 /// Whether a kernel can do the problem.
 fn suits(problem: &Problem, operands: [Tensor; 2], shape: Shape) -> bool {
     let groups = match problem.groups {
