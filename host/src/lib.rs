@@ -72,6 +72,7 @@ mod arrays;
 pub mod internal;
 
 pub use attention::Attention;
+pub use attention::backward::AttentionBackward;
 pub use call::{Loan, ScratchAllocator};
 pub use element::{Element, Float, Multiplies};
 pub use error::{Error, Result};

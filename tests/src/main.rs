@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         // One line for each area: its name, which starts the names of its cases, and its cases.
         ("gemm", gemm::cases()),
         ("attention", attention::cases()),
+        ("backward", attention::backward::cases()),
         ("runtime", runtime::cases()),
         ("own", own::cases()),
         ("instructions", instructions::cases()),

@@ -5,6 +5,7 @@
 //! share [`fragments`].
 
 mod adjust;
+pub mod backward;
 pub mod dropout;
 mod element;
 pub mod fragments;

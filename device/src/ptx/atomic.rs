@@ -14,6 +14,16 @@ pub unsafe fn acquire(address: u64) -> u32 {
     value
 }
 
+/// `st.release`: writes a word, after all that this thread has done or seen done.
+///
+/// # Safety
+/// The address is that of a `u32` which all threads access atomically.
+#[inline(always)]
+pub unsafe fn release(address: u64, value: u32) {
+    // SAFETY: the word is live, and every access to it is atomic, so this one races with none.
+    unsafe { asm!("st.release.gpu.global.u32 [{}], {};", in(reg64) address, in(reg32) value) }
+}
+
 /// `st.relaxed`: writes a word that other threads may be writing too.
 ///
 /// # Safety

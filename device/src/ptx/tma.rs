@@ -74,6 +74,62 @@ pub unsafe fn store(map: &TensorMap, [x, y, z, w]: [u32; 4], from: u32) {
     }
 }
 
+/// Starts to copy a run of `bytes` to shared memory. They count on `barrier`.
+///
+/// # Safety
+/// The addresses and the size are multiples of 16. `from` is live, and `to` unused until the barrier's phase ends.
+#[inline(always)]
+pub unsafe fn load_run(to: u32, from: u64, bytes: u32, barrier: Mbarrier) {
+    // SAFETY: the bytes are live and aligned, and nothing else uses those at `to` until the phase ends.
+    unsafe {
+        asm!(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}], {}, [{}];",
+            in(reg32) to, in(reg64) from, in(reg32) bytes, in(reg32) barrier.0,
+        )
+    }
+}
+
+/// Starts to copy a run of `bytes` from shared memory.
+///
+/// # Safety
+/// As for [`store`]. The addresses and the size are multiples of 16.
+#[inline(always)]
+pub unsafe fn store_run(to: u64, from: u32, bytes: u32) {
+    // SAFETY: the bytes at `to` are ours. `from` is fenced, and stays as it is until it has been read.
+    unsafe {
+        asm!("cp.async.bulk.global.shared::cta.bulk_group [{}], [{}], {};", in(reg64) to, in(reg32) from, in(reg32) bytes)
+    }
+}
+
+/// As [`store_run`], but adds f32 to those that are there. L2 does the sums.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub unsafe fn add_run(to: u64, from: u32, bytes: u32) {
+    // SAFETY: the bytes at `to` are ours. `from` is fenced, and stays as it is until it has been read.
+    unsafe {
+        asm!(
+            "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [{}], [{}], {};",
+            in(reg64) to, in(reg32) from, in(reg32) bytes,
+        )
+    }
+}
+
+/// Waits until all this thread's groups have reached global memory.
+#[inline(always)]
+pub fn wait_until_written() {
+    // SAFETY: it only waits.
+    unsafe { asm!("cp.async.bulk.wait_group 0;") }
+}
+
+/// Orders the copy engine's accesses to global memory against this thread's own, such as those to a flag.
+#[inline(always)]
+pub fn fence_global() {
+    // SAFETY: a fence only orders.
+    unsafe { asm!("fence.proxy.async.global;") }
+}
+
 /// Closes this thread's group of stores, which may be empty.
 #[inline(always)]
 pub fn commit() {

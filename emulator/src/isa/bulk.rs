@@ -1,4 +1,4 @@
-//! `cp.async.bulk`: the tensor memory accelerator's copies of boxes and of plain runs of bytes.
+//! `cp.async.bulk`: the tensor memory accelerator's copies of boxes and of plain runs of bytes, and its sums.
 
 use super::{Decoded, Instruction, refuse, step};
 use crate::Fault;
@@ -128,6 +128,11 @@ fn each_lane(execute: impl Fn(&mut Context, usize) -> Result<(), Fault> + Send +
 pub(super) fn decode(i: &mut Instruction) -> Decoded {
     i.needs(90)?;
     i.one_of(&["async"])?;
+    let adds = i.flag("reduce");
+    if adds {
+        i.one_of(&["add"])?;
+        i.one_of(&["f32"])?;
+    }
     if let Some(name) = i.choice(&["commit_group", "wait_group"]) {
         i.ignore(&["read"]);
         let pending = (name == "wait_group").then(|| i.immediate()).transpose()?;
@@ -154,7 +159,7 @@ pub(super) fn decode(i: &mut Instruction) -> Decoded {
         return each_lane(move |context, lane| from.pieces(context, lane, false).map(drop));
     }
     match (i.space(), i.space()) {
-        (Space::Shared, space @ (Space::Global | Space::Shared)) => {
+        (Space::Shared, space @ (Space::Global | Space::Shared)) if !adds => {
             i.one_of(&["mbarrier::complete_tx::bytes"])?;
             let (to, from, signal) = (i.address(Space::Shared)?, far(i)?, i.address(Space::Shared)?);
             let blocks = i.flag("multicast::cluster").then(|| i.source(Type::Unsigned(16))).transpose()?;
@@ -187,7 +192,7 @@ pub(super) fn decode(i: &mut Instruction) -> Decoded {
             };
             each_lane(move |context, lane| {
                 let (pieces, from) = (to.pieces(context, lane, true)?, context.addresses(from, 1 << lane)?[lane]);
-                store(context, 1 << lane, &pieces, from as u32)
+                store(context, 1 << lane, &pieces, from as u32, adds)
             })
         }
         _ => refuse("is not modelled between these spaces"),
@@ -247,7 +252,8 @@ fn deliver(context: &mut Context, lane: u32, pieces: &Pieces, data: &Data, to: u
     context.mbarrier(signal).0.count(0, -i64::from(pieces.bytes()))
 }
 
-fn store(context: &mut Context, lane: u32, pieces: &Pieces, from: u32) -> Result<(), Fault> {
+/// One that `adds` counts as a plain write, so two in no fixed order are a race: their sum could differ from run to run.
+fn store(context: &mut Context, lane: u32, pieces: &Pieces, from: u32, adds: bool) -> Result<(), Fault> {
     let (actor, time) = context.warp.order.own.bulk_copies.issue(&mut context.cluster.actors);
     let access = Access { actor, time, ..context.stamp(Kind::BulkRead, lane) };
     context.owe(context.warp.rank, access);
@@ -262,6 +268,13 @@ fn store(context: &mut Context, lane: u32, pieces: &Pieces, from: u32) -> Result
         }
         let content = &mut [0; CHUNK as usize][..bytes as usize];
         content.copy_from_slice(context.bytes(place));
+        if adds {
+            let before = &mut [0; CHUNK as usize][..bytes as usize];
+            context.read_global(context.stamp(Kind::BulkLoad, 0), lane, address, before)?;
+            for (sum, term) in content.as_chunks_mut().0.iter_mut().zip(before.as_chunks().0) {
+                *sum = (f32::from_le_bytes(*sum) + f32::from_le_bytes(*term)).to_le_bytes();
+            }
+        }
         context.store_in_bulk(access, address, content)?;
         context.cluster.counters.tma_store_bytes += u64::from(bytes);
     }

@@ -12,10 +12,9 @@ use crate::module::Variables;
 use crate::program::Program;
 use crate::{Counters, Device, Fault, Kernel, Launch};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
 
 /// After this many rounds in which no warp changes anything, a cluster is stuck.
 const IDLE_ROUNDS: u32 = 1 << 14;
@@ -127,10 +126,23 @@ fn run_cooperative(grid: &Grid) -> Result<Counters, Fault> {
 struct Team {
     next: AtomicU64,
     failed: AtomicBool,
-    /// Workers that are neither stuck nor finished.
-    busy: AtomicUsize,
-    /// Counts the clusters that have ended.
-    epoch: AtomicU64,
+    standing: Mutex<Standing>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Workers that have not finished, and those of them that have been stuck throughout this epoch.
+    workers: usize,
+    stuck: usize,
+    /// Counts the times that a cluster has ended, or has stuck after doing something. Either may free another.
+    epoch: u64,
+}
+
+impl Standing {
+    fn next_epoch(&mut self) {
+        (self.epoch, self.stuck) = (self.epoch + 1, 0);
+    }
 }
 
 /// Gives each worker a cluster at a time, in order. Of several faults, that of the first cluster is reported.
@@ -138,7 +150,7 @@ fn run_independent(grid: &Grid) -> Result<Counters, Fault> {
     let warps = volume(grid.launch.grid).saturating_mul(volume(grid.launch.block).div_ceil(32));
     let small = warps.saturating_mul(grid.program.ops.len() as u64) < SMALL_LAUNCH;
     let workers = if small { 1 } else { volume(grid.clusters()).min(*CORES as u64) };
-    let team = Team { next: 0.into(), failed: false.into(), busy: 0.into(), epoch: 0.into() };
+    let team = Team { next: 0.into(), failed: false.into(), standing: Mutex::default(), changed: Condvar::new() };
     let mut results = thread::scope(|scope| {
         let helpers: Vec<_> =
             (1..workers).filter_map(|_| thread::Builder::new().spawn_scoped(scope, || team.work(grid)).ok()).collect();
@@ -157,7 +169,7 @@ fn run_independent(grid: &Grid) -> Result<Counters, Fault> {
 
 impl Team {
     fn work(&self, grid: &Grid) -> Result<Counters, (u64, Fault)> {
-        self.busy.fetch_add(1, SeqCst);
+        self.change(|standing| standing.workers += 1);
         let mut total = Counters::default();
         let result = loop {
             let index = if self.failed.load(SeqCst) { u64::MAX } else { self.next.fetch_add(1, SeqCst) };
@@ -172,42 +184,40 @@ impl Team {
                 }
             }
         };
-        self.rest();
+        self.change(|standing| standing.workers -= 1);
         result
     }
 
     fn finish(&self, grid: &Grid, mut resident: Resident) -> Result<Counters, Fault> {
-        let (mut idle, mut epoch) = (0, 0);
+        let (mut idle, mut epoch, mut has_moved) = (0, 0, false);
         while !resident.finished() {
             if resident.round(grid)? {
-                idle = 0;
+                (idle, has_moved) = (0, true);
             } else if idle < IDLE_ROUNDS {
                 idle += 1;
+            } else if std::mem::take(&mut has_moved) {
+                self.change(Standing::next_epoch);
             } else if resident.cluster.polls_global && self.others_may_help(&mut epoch) {
                 idle = 0;
             } else {
                 return Err(resident.deadlock(grid));
             }
         }
-        self.epoch.fetch_add(1, SeqCst);
+        self.change(Standing::next_epoch);
         Ok(resident.cluster.counters)
     }
 
-    fn rest(&self) {
-        self.busy.fetch_sub(1, SeqCst);
+    fn change(&self, change: impl FnOnce(&mut Standing)) {
+        change(&mut lock(&self.standing));
+        self.changed.notify_all();
     }
 
-    /// For a cluster that spins on global memory: waits until another cluster ends, or all workers are stuck too.
+    /// For a cluster that spins on global memory: waits until another has done something and stopped, or all workers are
+    /// stuck too.
     fn others_may_help(&self, seen: &mut u64) -> bool {
-        self.rest();
-        let epoch = loop {
-            let (busy, epoch) = (self.busy.load(SeqCst), self.epoch.load(SeqCst));
-            if epoch != *seen || busy == 0 {
-                break epoch;
-            }
-            thread::sleep(Duration::from_micros(200));
-        };
-        self.busy.fetch_add(1, SeqCst);
+        self.change(|standing| standing.stuck += usize::from(standing.epoch == *seen));
+        let waits = |standing: &mut Standing| standing.epoch == *seen && standing.stuck < standing.workers;
+        let epoch = self.changed.wait_while(lock(&self.standing), waits).unwrap_or_else(PoisonError::into_inner).epoch;
         std::mem::replace(seen, epoch) != epoch
     }
 }

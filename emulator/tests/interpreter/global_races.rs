@@ -180,6 +180,21 @@ fn copies_are_over_only_after_their_waits() {
 }
 
 #[test]
+fn bulk_sums_must_be_in_order() {
+    let (rig, add) =
+        (Rig::new(1, 1), "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%out], [%smem], 16;");
+    let body = format!(
+        "st.shared.v4.f32 [%smem], {{0f3F800000, 0f40000000, 0f40400000, 0f40800000}}; fence.proxy.async;
+        {add} cp.async.bulk.commit_group;
+        cp.async.bulk.wait_group 0; // needed: Race
+        {add} cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+    );
+    rig.run(&body);
+    assert_eq!(rig.words(4), [2.0, 4.0, 6.0, 8.0].map(f32::to_bits));
+    rig.needs(&body);
+}
+
+#[test]
 fn bulk_stores_may_overlap_only_with_the_same_bytes() {
     Rig::new(1, 2).needs(
         "mov.u32 %r0, %id; mad.lo.u32 %r1, %id, 16, %smem;

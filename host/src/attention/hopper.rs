@@ -102,14 +102,14 @@ impl Tokens<'_> {
         self.matrix.col_stride == 2 && aligned && forwards && distinct_tokens && !self.sizes.contains(&0)
     }
 
-    fn batch_masks(&self) -> [u32; 2] {
+    pub fn batch_masks(&self) -> [u32; 2] {
         let [_, batch @ ..] = self.strides();
         batch.map(|stride| if stride == 0 { 0 } else { u32::MAX })
     }
 
     /// A map whose box is one slab of `box_tokens` tokens. An axis with no stride has one element, and any stride
     /// will do for it.
-    fn describe(&self, dtype: DType, box_tokens: u32) -> TensorMapDescription {
+    pub fn describe(&self, dtype: DType, box_tokens: u32) -> TensorMapDescription {
         let strides = self.strides();
         let size = |axis: usize| if strides[axis - 1] == 0 { 1 } else { self.counts()[axis - 1].into() };
         let [token, head, sequence] = strides.map(|bytes| bytes.max(16) as u64);

@@ -71,10 +71,6 @@ impl Request<'_> {
 
         let [before, after] = self.window.map(|side| side.min(MAX_TOKENS as usize) as u32);
         let table = |operand: &Option<Operand>| operand.as_ref().map_or_else(Matrix::default, |table| matrix(table, 2));
-        let tokens = |operand: &Operand, is_packed: bool| {
-            let matrix @ Matrix { batch_strides: [head, sequence], row_stride, .. } = matrix(operand, 0);
-            Matrix { batch_strides: [head, if is_packed { row_stride } else { sequence }], ..matrix }
-        };
         let (packs_queries, packs_keys) = (self.packed.is_some(), self.packed.is_some() && self.pages.is_none());
         Ok(Some(Problem {
             q: tokens(&self.q, packs_queries),
@@ -125,9 +121,14 @@ impl Request<'_> {
         }
     }
 
+    /// What multiplies the products of queries and keys.
+    pub(super) fn scale(&self, head_size: usize) -> f64 {
+        self.scale.unwrap_or(1.0 / (head_size.max(1) as f64).sqrt())
+    }
+
     /// [`Problem::softcap`] and [`Problem::scale`].
     fn scales(&self, head_size: usize) -> Result<(f32, Scale)> {
-        let (scale, biased) = (self.scale.unwrap_or(1.0 / (head_size.max(1) as f64).sqrt()), self.bias.is_some());
+        let (scale, biased) = (self.scale(head_size), self.bias.is_some());
         if !(scale as f32).is_finite() {
             return Err(Error::invalid("scale", format!("is {scale:e}; it must be finite in f32")));
         }
@@ -181,7 +182,7 @@ fn sizes<const RANK: usize>(name: &'static str, operand: &Operand, axes: &str) -
     sizes.try_into().map_err(|_| Error::invalid(name, format!("has the sizes {sizes:?}; it needs the axes {axes}")))
 }
 
-fn expect(name: &'static str, operand: &Operand, want: &[usize], rule: &str) -> Result<()> {
+pub(super) fn expect(name: &'static str, operand: &Operand, want: &[usize], rule: &str) -> Result<()> {
     match operand.layout.sizes() {
         sizes if sizes == want => Ok(()),
         sizes => Err(Error::invalid(name, format!("has the sizes {sizes:?}; it needs {want:?}: {rule}"))),
@@ -189,7 +190,7 @@ fn expect(name: &'static str, operand: &Operand, want: &[usize], rule: &str) -> 
 }
 
 /// A mask or a bias, broadcast to the sizes of the `scores`.
-fn over_scores(name: &'static str, operand: &Option<Operand>, scores: [usize; 4]) -> Result<Matrix> {
+pub(super) fn over_scores(name: &'static str, operand: &Option<Operand>, scores: [usize; 4]) -> Result<Matrix> {
     let Some(operand) = operand else { return Ok(Matrix::default()) };
     let Ok(layout) = operand.layout.broadcast(&scores) else {
         let (sizes, axes) = (operand.layout.sizes(), "[batch, heads, queries, keys]");
@@ -199,11 +200,17 @@ fn over_scores(name: &'static str, operand: &Option<Operand>, scores: [usize; 4]
 }
 
 /// An operand whose axes are those of `[sequence, head, row, column]` from the one numbered `first` on.
-fn matrix(operand: &Operand, first: usize) -> Matrix {
+pub(super) fn matrix(operand: &Operand, first: usize) -> Matrix {
     let (region, mut strides) = (Region::of(operand), [0; 4]);
     for axis in 0..region.sizes.len() {
         strides[first + axis] = region.stride_bytes(axis);
     }
     let [sequence, head, row_stride, col_stride] = strides;
     Matrix { address: operand.address, batch_strides: [head, sequence], row_stride, col_stride }
+}
+
+/// An operand with a row for each token. If its sequences are packed, their origins are its outer batch index.
+pub(super) fn tokens(operand: &Operand, is_packed: bool) -> Matrix {
+    let matrix @ Matrix { batch_strides: [head, sequence], row_stride, .. } = matrix(operand, 0);
+    Matrix { batch_strides: [head, if is_packed { row_stride } else { sequence }], ..matrix }
 }

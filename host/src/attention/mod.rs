@@ -1,5 +1,6 @@
 //! Attention: validate and [`lower`], [`plan`], then launch.
 
+pub(crate) mod backward;
 mod hopper;
 mod lower;
 pub(crate) mod plan;

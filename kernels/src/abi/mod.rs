@@ -27,6 +27,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = kernels.chain(ops::kernels()).chain(layer::kernels());
     let kernels = kernels.chain(k_groups::kernels());
     let kernels = kernels.chain(attention::kernels());
+    let kernels = kernels.chain(attention::backward::kernels());
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(gemv::VARIANTS.iter().map(|variant| &variant.kernel.entry));

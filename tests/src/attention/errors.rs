@@ -4,15 +4,15 @@ use crate::harness::{Case, Outcome, cases};
 use crate::ops::assert_refuses;
 use ferrogemm::{Attention, Buffer, Element, Gpu, Layout, View, bf16, f16};
 
-const Q: [usize; 4] = [2, 4, 3, 8];
-const KV: [usize; 4] = [2, 2, 5, 8];
+pub const Q: [usize; 4] = [2, 4, 3, 8];
+pub const KV: [usize; 4] = [2, 2, 5, 8];
 
 pub fn cases() -> Vec<Case> {
     cases![wrong_sizes, sizes_past_the_limits, wrong_options, wrong_types]
 }
 
 /// One element, repeated to fill any sizes.
-fn filled<'a, T: Element>(one: &'a Buffer<T>, sizes: &[usize]) -> View<'a, T> {
+pub fn filled<'a, T: Element>(one: &'a Buffer<T>, sizes: &[usize]) -> View<'a, T> {
     one.view(Layout::strided(sizes, vec![0; sizes.len()])).expect("every index names the one element")
 }
 

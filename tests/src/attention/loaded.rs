@@ -43,8 +43,9 @@ pub fn each_plan(gpu: &Gpu, problem: &Problem, inspect: impl Fn(&Run) -> Outcome
     }
 }
 
-fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, inspect: &dyn Fn(&Run) -> Outcome) -> Outcome {
-    let (Problem { recipe, q, k, v, .. }, stream) = (problem, &gpu.stream()?);
+/// Uploads a problem's inputs, and has `run` use the call that they make.
+pub fn with_attention<T: Float>(stream: &Stream, problem: &Problem, run: &dyn Fn(&Attention<T>) -> Outcome) -> Outcome {
+    let Problem { recipe, q, k, v, .. } = problem;
     let buffers =
         [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
     // Gaps hold NaN, which makes a mask true and an integer a bad one.
@@ -74,22 +75,40 @@ fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, inspect: &dyn Fn(&Run) -
     if let [Input(Some(queries)), Input(Some(keys))] = &starts {
         attention = attention.packed(queries.0.view(queries.1)?, keys.0.view(keys.1)?);
     }
+    run(&attention)
+}
 
-    let (mut next, mut count) = (0, 1);
+/// Waits for the stream, and gives its report of a bad index or size.
+pub fn reported(stream: &Stream) -> Result<Option<Error>> {
+    match stream.synchronize() {
+        Err(report @ (Error::BadIndex { .. } | Error::BadSize { .. })) => Ok(Some(report)),
+        other => other.map(|()| None),
+    }
+}
+
+fn each_plan_in<T: Float>(gpu: &Gpu, problem: &Problem, inspect: &dyn Fn(&Run) -> Outcome) -> Outcome {
+    let stream = &gpu.stream()?;
+    with_attention::<T>(stream, problem, &|attention| each_plan_of(attention, stream, problem, inspect))
+}
+
+fn each_plan_of<T: Float>(
+    attention: &Attention<T>,
+    stream: &Stream,
+    problem: &Problem,
+    inspect: &dyn Fn(&Run) -> Outcome,
+) -> Outcome {
+    let (recipe, mut next, mut count) = (&problem.recipe, 0, 1);
     while next < count {
         let (mut out, mut lse) =
             (problem.out.upload(stream, T::round_from)?, problem.lse.upload(stream, f32::round_from)?);
         let (outputs, mut label) =
             ((out.view_mut(problem.out.layout)?, lse.view_mut(problem.lse.layout)?), String::new());
-        run_attention(&attention, stream, outputs.0, Some(outputs.1), |plans| {
+        run_attention(attention, stream, outputs.0, Some(outputs.1), |plans| {
             (count, label) = (plans.len(), plans[next].to_string());
             Some(next)
         })?;
         let outcome = || {
-            let report = match stream.synchronize() {
-                Err(report @ (Error::BadIndex { .. } | Error::BadSize { .. })) => Some(report),
-                other => other.map(|()| None)?,
-            };
+            let report = reported(stream)?;
             let run =
                 Run { out: problem.out.downloaded(stream, &out)?, lse: problem.lse.downloaded(stream, &lse)?, report };
             ensure!(run.out.is_guarded() && run.lse.is_guarded(), "it wrote outside its outputs");

@@ -2,6 +2,7 @@
 //!
 //! A `Recipe` makes a `Problem` on the host, which is run on a device by every plan that the planner considers.
 
+pub mod backward;
 mod calls;
 mod edges;
 mod errors;

@@ -83,7 +83,7 @@ fn more_packed_tiles_than_fit(gpu: &Gpu) -> Outcome {
 }
 
 /// The same with a cap, sinks or dropout, or with none of them.
-fn with_any_extras(recipe: Recipe) -> impl Strategy<Value = Recipe> {
+pub fn with_any_extras(recipe: Recipe) -> impl Strategy<Value = Recipe> {
     let (cap, sinks) = (select(&[0.5, 5.0, 50.0][..]), select(vec![recipe.dtype, DType::F32]));
     let dropout = (select(&[0.1, 0.5, 0.9][..]), any::<i64>());
     (weighted(0.2, cap), weighted(0.3, sinks), weighted(0.2, dropout))
@@ -91,7 +91,7 @@ fn with_any_extras(recipe: Recipe) -> impl Strategy<Value = Recipe> {
 }
 
 /// A few packed sequences, with or without pages and padding.
-fn any_packing(dtype: DType) -> impl Strategy<Value = Recipe> {
+pub fn any_packing(dtype: DType) -> impl Strategy<Value = Recipe> {
     let length = |most: usize| prop_oneof![1 => 0..3usize, 3 => 0..most];
     let sequences = prop::collection::vec([length(90), length(200)], 0..4);
     let layout = (weighted(0.4, any_page_size()), prop::array::uniform5(weighted(0.2, Placement::any())));
@@ -124,7 +124,7 @@ fn any_page_size() -> impl Strategy<Value = usize> {
 }
 
 /// Only a `general` one has masks in memory, pages, odd scales and odd strides.
-fn any_recipe(dtype: DType, general: bool) -> impl Strategy<Value = Recipe> {
+pub fn any_recipe(dtype: DType, general: bool) -> impl Strategy<Value = Recipe> {
     let chance = move |chance: f64| if general { chance } else { f64::MIN_POSITIVE };
     let rows = (1..3usize, 1..3usize, select(&[1, 1, 2, 3, 5][..]), prop_oneof![1..6usize, 1..200usize]);
     (rows, prop_oneof![1..70usize, 1..330usize], any_head_sizes()).prop_flat_map(move |(rows, keys, sizes)| {

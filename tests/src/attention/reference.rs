@@ -20,7 +20,7 @@ use ferrogemm::Gpu;
 use ferrogemm::internal::abi::DType;
 use ferrogemm::internal::abi::attention::dropout::{Dropout, Salts};
 
-const EPSILON: f64 = f32::EPSILON as f64;
+pub const EPSILON: f64 = f32::EPSILON as f64;
 
 pub fn cases() -> Vec<Case> {
     cases![refuses_nan_and_a_dropped_key]
@@ -28,11 +28,20 @@ pub fn cases() -> Vec<Case> {
 
 /// A value, and how far from it a result may be.
 #[derive(Clone, Copy, Debug)]
-struct Target(f64, f64);
+pub struct Target(pub f64, pub f64);
 
 impl Target {
-    fn accepts(self, got: f64) -> bool {
+    pub fn accepts(self, got: f64) -> bool {
         got == self.0 || got.is_finite() && (got - self.0).abs() <= self.1 && self.1.is_finite()
+    }
+}
+
+/// A type's unit roundoff, and the most that it loses to underflow.
+pub fn precision(dtype: DType) -> (f64, f64) {
+    match dtype {
+        DType::F16 => (0.5f64.powi(11), 0.5f64.powi(24)),
+        DType::BF16 => (0.5f64.powi(8), f32::MIN_POSITIVE.into()),
+        _ => (EPSILON / 2.0, f32::MIN_POSITIVE.into()),
     }
 }
 
@@ -49,7 +58,7 @@ fn keys_of(problem: &Problem, sequence: &Sequence, kv_head: usize) -> Vec<[Vec<f
 }
 
 /// What dropout multiplies the weight of each key by.
-fn gains(recipe: &Recipe, sequence: &Sequence, head: usize, query: usize) -> impl Fn(usize) -> f64 {
+pub fn gains(recipe: &Recipe, sequence: &Sequence, head: usize, query: usize) -> impl Fn(usize) -> f64 {
     let (probability, seed) = recipe.dropout.unwrap_or_default();
     let (dropout, salts) = (Dropout::new(probability, 0), Salts::new(seed as u64, sequence.index as u32));
     let query = salts.of_query((head * sequence.queries + query) as u32);
@@ -111,11 +120,7 @@ fn targets(
     };
     let weights: Vec<(f64, f64, (f64, &Vec<f64>))> = seen.into_iter().map(weigh).collect();
     let kept = (1.0 - weights.iter().map(|weight| weight.1).sum::<f64>()).max(0.0);
-    let (roundoff, least) = match dtype {
-        DType::F16 => (0.5f64.powi(11), 0.5f64.powi(24)),
-        DType::BF16 => (0.5f64.powi(8), f32::MIN_POSITIVE.into()),
-        _ => (EPSILON / 2.0, f32::MIN_POSITIVE.into()),
-    };
+    let (roundoff, least) = precision(dtype);
     let adding = 2.0 * (n + 8.0) * EPSILON;
     let column = |i: usize| {
         let (mut want, mut error) = (0.0, 0.0);

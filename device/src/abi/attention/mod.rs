@@ -1,5 +1,6 @@
 //! The parameters of the attention kernels.
 
+pub mod backward;
 pub mod dropout;
 pub mod hopper;
 mod problem;

@@ -59,7 +59,7 @@ impl<T: Half> Products for T {
 
 /// Adds to a strip's `sums` the product of one square with a row of them.
 #[inline(always)]
-fn accumulate<T: Half>(sums: &mut [f32], left: Words, right: &[Words; 4]) {
+pub fn accumulate<T: Half>(sums: &mut [f32], left: Words, right: &[Words; 4]) {
     for j in 0..sums.len() / 4 {
         let (at, right) = (4 * j, [right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]]);
         [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =

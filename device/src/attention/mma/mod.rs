@@ -4,7 +4,7 @@
 //! are rounded there into the left operand of the second product. With many rows, each warp has some of them and all
 //! the keys. With few, each has all of them and some of the keys, and the warps merge at the end.
 
-mod halves;
+pub(super) mod halves;
 mod load;
 mod tf32;
 mod write;

@@ -1,5 +1,6 @@
 //! The attention kernels.
 
+pub mod backward;
 pub mod hopper;
 pub mod tiled;
 

@@ -1,0 +1,194 @@
+//! Consumers that do all five products in one pass over keys, as in FlashAttention-3.
+//!
+//! A step's dQ sums over the keys of both warpgroups, so its dS passes through shared memory, and each warpgroup
+//! computes one block of it. If they met for that in each step, both would do their softmax at once, with the tensor
+//! cores idle. So dQ is computed one step late, and they can run half a step apart:
+//!
+//! ```text
+//! warpgroup 0   │ S dP │ P, dS │ dQ⁻ dV dK │ S dP │ P, dS │ dQ⁻ dV dK │
+//! warpgroup 1    dQ⁻ dV dK │ S dP │ P, dS │ dQ⁻ dV dK │ S dP │ P, dS │
+//! ```
+
+use super::adders;
+use super::{NO_MORE, Own, Rings, SCORES_BARRIER, Tile, accumulate, control, half_of, round, store};
+use crate::abi::attention::backward::hopper::{BLOCK_WIDTH, Params};
+use crate::abi::attention::backward::{HALF_TILE, Pass, STRIP, Side, TILE};
+use crate::attention::backward::output::Gradient;
+use crate::attention::backward::scores::Strip;
+use crate::attention::backward::work::Step;
+use crate::ptx::float::keep_rolled;
+use crate::ptx::mbarrier::Mbarrier;
+use crate::ptx::{tma, warp, warpgroup};
+use crate::tile::{Fragment, NamedBarriers, Region, SharedTile, Stage};
+
+/// Where each consumer waits for its turn at the softmax.
+const TURNS: NamedBarriers<256> = NamedBarriers::new(2);
+
+/// A step's dSᵀ.
+type Scores<T, const STEP: usize> = SharedTile<<T as Tile>::Element, { TILE as usize }, STEP>;
+type Block = Fragment<64, { BLOCK_WIDTH as usize }>;
+
+/// Computes this warp's share of every tile that the loader delivers.
+///
+/// # Safety
+/// As for the kernel. Every consumer thread calls it, with its warp's number.
+#[inline(always)]
+pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, rings: Rings<T, STEP, WIDTH>, warp: u32) {
+    const { assert!(!T::SHAPE.fused || STEP * WIDTH == (TILE * BLOCK_WIDTH) as usize, "a step's dQ must be two blocks") };
+    let (common, mut own) = (&p.common, Consumer { p, rings, warp, steps: 0 });
+    // SAFETY: all consumers read the same notes, and take the loader's steps. The inbox is released after the wait for
+    // the last product that reads it.
+    unsafe {
+        if T::SHAPE.alternates && warp >= 4 {
+            TURNS.get(0).arrive();
+        }
+        loop {
+            keep_rolled();
+            let (inbox, work, kind) = own.rings.receive();
+            if kind == NO_MORE {
+                break;
+            }
+            let (strip, tiles) = (Strip::new(common, Pass::KeysAndValues, &work, warp, STEP as u32), inbox.tiles());
+            let (mut sums, mut last) = ([Fragment::default(); 2], Block::default());
+            let mut step = work.first_step(common, Side::Keys, TILE, STEP as u32);
+            let has_steps = step.exists();
+            if has_steps {
+                own.step::<true>(tiles, &strip, &step, &mut sums);
+                step = step.next(common, Side::Keys, STEP as u32);
+                while step.exists() {
+                    keep_rolled();
+                    own.step::<false>(tiles, &strip, &step, &mut sums);
+                    step = step.next(common, Side::Keys, STEP as u32);
+                }
+                own.wait_for_scores();
+                own.start_queries(&mut last, tiles.0);
+                last.wait();
+            }
+            warp::sync();
+            inbox.release();
+            store::<T>(p, Gradient::Keys, &work, warp, &sums[0]);
+            if has_steps {
+                adders::hand_over::<T>(own.steps - 1, warp, &last);
+            }
+            store::<T>(p, Gradient::Values, &work, warp, &sums[1]);
+        }
+        if T::SHAPE.alternates && warp < 4 {
+            TURNS.get(0).sync();
+        }
+    }
+}
+
+/// What a consumer's thread keeps from tile to tile. The whole warpgroup calls each method.
+struct Consumer<'a, T: Tile, const STEP: usize, const WIDTH: usize> {
+    p: &'a Params,
+    rings: Rings<T, STEP, WIDTH>,
+    warp: u32,
+    /// How many steps the CTA has taken.
+    steps: u32,
+}
+
+impl<T: Tile, const STEP: usize, const WIDTH: usize> Consumer<'_, T, STEP, WIDTH> {
+    /// Where the dS of the CTA's step with this `number` lies.
+    #[inline(always)]
+    fn scores(number: u32) -> Scores<T, STEP> {
+        Stage::at(Region::at(T::SHAPE.scores_offset()).after(number % 2 * Scores::<T, STEP>::BYTES))
+    }
+
+    /// Ends a phase for each step, once every warp has written its dS, and is done with that of the step before.
+    #[inline(always)]
+    fn scores_barrier() -> Mbarrier {
+        Mbarrier(control::<T>(SCORES_BARRIER))
+    }
+
+    /// Adds one step to dK and dV, which are the `sums`. Unless it is its tile's `FIRST`, it also hands over the dQ of
+    /// the step before.
+    ///
+    /// # Safety
+    /// The inbox holds these keys and values, and this is the loader's next step.
+    #[inline(always)]
+    unsafe fn step<const FIRST: bool>(
+        &mut self,
+        (keys, values): (Own<T, WIDTH>, Own<T, WIDTH>),
+        strip: &Strip,
+        step: &Step,
+        sums: &mut [Fragment<64, WIDTH>; 2],
+    ) {
+        let (common, warp) = (&self.p.common, self.warp);
+        let (mut scores, mut gradients) = (Fragment::<64, STEP>::default(), Fragment::<64, STEP>::default());
+        // SAFETY: a stage is read only once full, and released only after the wait that covers it, as are registers.
+        // This step's buffer for dS is free: the barrier's last phase, which this warp has seen end, says so.
+        unsafe {
+            let queries = self.rings.tokens.wait();
+            scores.mma(half_of::<T, WIDTH>(keys, warp), queries.tiles(), false);
+            let grad_out = self.rings.tokens.wait();
+            gradients.mma(half_of::<T, WIDTH>(values, warp), grad_out.tiles(), false);
+            let columns = self.rings.statistics.wait();
+            let statistics = |which, square| columns.tiles().read(which, square);
+
+            if T::SHAPE.alternates {
+                TURNS.get(warp / 4).sync();
+            }
+            scores.wait_for_all_but::<1>();
+            strip.weigh(common, step, &mut scores, &statistics);
+            warpgroup::pin(&mut scores);
+            if !FIRST {
+                self.wait_for_scores();
+            }
+            gradients.wait();
+            strip.differentiate(&scores, &mut gradients, &statistics);
+            let (weights, gradients) = (round::<T>(&scores), round::<T>(&gradients));
+            let (buffer, lane) = (Self::scores(self.steps), warp::lane_here());
+            for square in 0..STEP / 16 {
+                buffer.write_square(warp * STRIP, square as u32, lane, gradients[square]);
+            }
+            if T::SHAPE.alternates {
+                TURNS.get(1 - warp / 4).arrive();
+            }
+
+            let mut block = Block::default();
+            if !FIRST {
+                self.start_queries(&mut block, keys);
+            }
+            accumulate::<T, STEP, WIDTH>(&mut sums[1], &weights, grad_out.tiles());
+            accumulate::<T, STEP, WIDTH>(&mut sums[0], &gradients, queries.tiles());
+            columns.release();
+            tma::fence_writes();
+            if !FIRST {
+                block.wait_for_all_but::<2>();
+            }
+            warp::sync();
+            Self::scores_barrier().arrive_if(lane == 0);
+            if !FIRST {
+                adders::hand_over::<T>(self.steps - 1, warp, &block);
+            }
+            sums[0].wait();
+            warpgroup::pin(&mut sums[1]);
+            queries.release();
+            grad_out.release();
+        }
+        self.steps += 1;
+    }
+
+    /// Waits for the dS of the last step.
+    ///
+    /// # Safety
+    /// It is called once after each step.
+    #[inline(always)]
+    unsafe fn wait_for_scores(&self) {
+        // SAFETY: this warp arrived in that phase, and has not in the next.
+        unsafe { Self::scores_barrier().wait((self.steps - 1) % 2) }
+    }
+
+    /// Starts this warpgroup's block of the last step's `dS·K`, as one group. The two blocks have different queries if
+    /// the step has 128, and otherwise different columns.
+    ///
+    /// # Safety
+    /// That dS has been waited for, and is of these keys. The block is left alone until a wait covers the group.
+    #[inline(always)]
+    unsafe fn start_queries(&self, block: &mut Block, keys: Own<T, WIDTH>) {
+        let (scores, half) = (Self::scores(self.steps - 1), self.warp / 4 * HALF_TILE);
+        let (query, column) = if STEP > WIDTH { (half, 0) } else { (0, half) };
+        // SAFETY: all writes of dS were fenced before their warps arrived.
+        unsafe { block.mma(scores.t().rows::<64>(query), keys.t().rows::<64>(column).here(), false) }
+    }
+}
