@@ -147,6 +147,12 @@ impl<T: Element, const ROWS: usize, const COLS: usize, M: Major> SharedTile<T, R
         Self { start: self.start.here(), ..self }
     }
 
+    /// The tile that starts `count` slabs on. Only the steps that are still inside this one may be read.
+    #[inline(always)]
+    pub(crate) fn slabs_from(self, count: u32) -> Self {
+        Self { start: self.start.after(count * self.slab_bytes), ..self }
+    }
+
     /// The address of one of its slabs.
     #[inline(always)]
     pub fn slab(self, index: u32) -> u32 {

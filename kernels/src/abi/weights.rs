@@ -27,10 +27,16 @@ macro_rules! variant {
     }};
 }
 
+/// The formats with the most scales need more than 128 registers for 16 tokens.
+const fn mma_resident(family: Family, tokens: u32) -> u32 {
+    if matches!(family, Family::Other) && tokens > 8 { 1 } else { 2 }
+}
+
 macro_rules! mma {
     ($type:ident $dtype:ident, $family:ident, $name:expr, ($tokens:literal)) => {
         variant!(
-            $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS, 2, arch: 80, threads: 32 * WARPS,
+            $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
+            arch: 80, threads: 32 * WARPS,
             |p: &Params, This| mma::run::<This, { $tokens / 2 }, $tokens>(p)
         )
     };

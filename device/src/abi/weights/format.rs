@@ -4,13 +4,23 @@
 //! holds its codes and then their scales, so a strip is one run of bytes.
 //!
 //! The codes are in the order in which a warp feeds them to the tensor cores. Lane l has channels 2·(l/4) and the next,
-//! which stand for rows l/4 and l/4 + 8 of the instruction. Its words come in vectors of 16 bytes, and vector v of all
-//! lanes lies at byte 512·v. `gemm/weights/record.rs` says which bits of a word are which.
+//! which stand for rows l/4 and l/4 + 8 of the instruction. Its words come in vectors of 16 bytes, and a vector of all
+//! lanes is 512 adjacent bytes. `gemm/weights/record.rs` says which bits of a word are which.
 
 /// The output channels of a strip.
 pub const STRIP: u32 = 16;
 /// The k of a record.
 pub const BLOCK: u32 = 128;
+
+/// Where one of a lane's words of codes lies in a record, counted from the start of a `half` of its k.
+#[inline(always)]
+pub const fn code_word_offset(bits: u32, half: u32, word: u32, lane: u32) -> u32 {
+    match (bits, word / 4) {
+        // Each half has a vector and a half.
+        (6, 1) => 1024 + half * 256 + lane * 8 + word % 4 * 4,
+        (_, vector) => (half * (bits / 4) + vector) * 512 + lane * 16 + word % 4 * 4,
+    }
+}
 
 /// What one quantised weight is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -127,6 +137,16 @@ impl Format {
             Scaling::Pair => 8 * BLOCK / group,
         };
         self.code_bytes() + STRIP * of_channel
+    }
+
+    /// The k that one turn of a main loop decodes. Many scales take many registers, so then it is half a record.
+    pub const fn piece(&self) -> u32 {
+        if self.span == BLOCK { BLOCK } else { BLOCK / 2 }
+    }
+
+    /// The spans of a piece.
+    pub const fn spans(&self) -> u32 {
+        self.piece() / self.span
     }
 
     /// Whether it has room for offsets.

@@ -2,7 +2,7 @@
 
 mod format;
 
-pub use format::{BLOCK, Code, FORMATS, Family, Format, Packing, STRIP, Scaling};
+pub use format::{BLOCK, Code, FORMATS, Family, Format, Packing, STRIP, Scaling, code_word_offset};
 
 use super::{DType, Divisor, Matrix, TensorMap, gemm};
 

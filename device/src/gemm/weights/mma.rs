@@ -8,13 +8,13 @@
 //! without a trip through global memory. In each *round* a warp multiplies one record of each of its two strips, while
 //! `cp.async` brings those of later rounds. Warps with the same k share the activations.
 
-use super::record::{Record, ones};
+use super::record::{Piece, ones};
 use super::{Config, by_format, output, work};
 use crate::abi::weights::{BLOCK, FORMATS, Params, TOKEN_PITCH, WARPS};
 use crate::gemm::groups::GroupTile;
 use crate::gemm::split_k;
 use crate::number::{Half, Summand};
-use crate::ptx::float::{fma_f32, keep_rolled, opaque, opaque_address};
+use crate::ptx::float::{fma_f32, hidden, keep_rolled, opaque, opaque_address};
 use crate::ptx::memory::{advance, dynamic_shared, load_shared, store_shared};
 use crate::ptx::{async_copy, grid, mma, warp};
 use crate::tile::global::step;
@@ -32,11 +32,10 @@ pub unsafe fn run<C: Config, const SIDE: usize, const BOTH: usize>(p: &Params) {
     if p.knobs & 1 != 0 {
         grid::release_next();
     }
-    grid::wait_for_previous();
-    if p.knobs & 2 == 0 {
-        grid::release_next();
+    if p.gemm.groups.count != 0 {
+        grid::wait_for_previous();
     }
-    // SAFETY: the kernel ahead has ended. All warps find the same tile, and so take every step up to the last together.
+    // SAFETY: the kernel ahead has ended before any memory is read. All warps find the same tile, and so take every step up to the last together.
     // Only the warps with the first k go on, and each has results of its own.
     unsafe {
         let Some(tile) = work::find(p, &mut Search::default(), C::TILE.tokens, index) else { return };
@@ -73,10 +72,11 @@ impl Warp {
     }
 }
 
-/// Adds a warp's products to `sums`. A stage holds each warp's two records, and then each turn's activations.
+/// Waits for the kernel ahead, and adds a warp's products to `sums`. A stage holds each warp's two records, and then
+/// each turn's activations.
 ///
 /// # Safety
-/// As for [`run`]. The whole CTA calls it, after waiting for the kernel ahead.
+/// As for [`run`]. The whole CTA calls it.
 #[inline(always)]
 unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &GroupTile, me: Warp, sums: &mut [f32]) {
     let (lane, turns) = (warp::lane(), 1 << me.turns_log);
@@ -101,6 +101,10 @@ unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &GroupTile, me: 
 
     let (lead, blocks) = ((p.stages - 1) << me.turns_log, tile.item.k_blocks);
     let (mut block, mut filling) = (me.turn, 0);
+    grid::wait_for_previous_after((strips[0] ^ strips[1] ^ first_row) as u32 ^ first_place ^ rows[0] ^ k);
+    if p.knobs & 2 == 0 {
+        grid::release_next();
+    }
     while block - me.turn < blocks + lead {
         keep_rolled();
         async_copy::wait_for_any_count(p.stages - 2);
@@ -129,8 +133,14 @@ unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &GroupTile, me: 
             }
             async_copy::commit();
             if block.wrapping_sub(lead) < blocks {
-                let both = [Record::load(records + next, lane), Record::load(records + next + record_bytes, lane)];
-                multiply::<C::T, F>(p, both, [rows[0] + next, rows[1] + next], sums);
+                let (first, pieces) = (records + next, const { BLOCK / FORMATS[F].piece() });
+                for piece in 0..if pieces == 1 { 1 } else { hidden(pieces) } {
+                    if pieces > 1 {
+                        keep_rolled()
+                    }
+                    let both = [Piece::load(first, piece, lane), Piece::load(first + record_bytes, piece, lane)];
+                    multiply::<C::T, F>(p, both, rows.map(|row| row + next + piece * BLOCK), sums);
+                }
             }
         }
         (block, k, filling) = (block + turns, k + turns * BLOCK, next);
@@ -155,21 +165,21 @@ unsafe fn fetch_record<const F: usize>(to: u32, from: u64, record_bytes: u32, la
     }
 }
 
-/// Adds the products of two records and the activations, of which this lane names `rows` for each 8 tokens.
+/// Adds the products of two pieces and the activations, of which this lane names `rows` for each 8 tokens.
 ///
 /// # Safety
 /// The whole warp calls it, and the activations have landed.
 #[inline(always)]
 unsafe fn multiply<T: Half, const F: usize>(
     p: &Params,
-    mut records: [Record<T, F>; 2],
+    mut pieces: [Piece<T, F>; 2],
     rows: [u32; 2],
     sums: &mut [f32],
 ) {
     let (steps, eights) = (const { FORMATS[F].span / 16 }, sums.len() / 8);
     let mut activations = [[0; 4]; 2];
-    for span in 0..const { BLOCK / FORMATS[F].span } {
-        let factors = [records[0].factors(span, &p.packing), records[1].factors(span, &p.packing)];
+    for span in 0..const { FORMATS[F].spans() } {
+        let factors = [pieces[0].factors(span, &p.packing), pieces[1].factors(span, &p.packing)];
         // An offset multiplies the sum of the activations, which a third operand of ones gives.
         let (mut parts, mut totals) = ([[[0.0; 4]; 2]; 2], [[0.0; 4]; 2]);
         for within in 0..steps {
@@ -177,7 +187,7 @@ unsafe fn multiply<T: Half, const F: usize>(
             let mut codes = [[0; 4]; 2];
             for side in 0..2 {
                 let [first, second] = &factors[side];
-                codes[side] = records[side].decode(step, [first.minus_zero::<T>(), second.minus_zero::<T>()]);
+                codes[side] = pieces[side].decode(step, [first.minus_zero::<T>(), second.minus_zero::<T>()]);
             }
             for eight in 0..eights {
                 if step % 2 == 0 {

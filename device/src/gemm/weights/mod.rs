@@ -33,14 +33,16 @@ pub trait Config {
 macro_rules! by_format {
     ($config:ty, $format:expr, $name:ident => $body:expr) => {
         const { assert!($crate::abi::weights::FORMATS.len() == 13, "each format needs an arm") };
-        seq_macro::seq!(I in 0..13 {
-            if const { $crate::abi::weights::FORMATS[I].family as u32 == <$config>::TILE.family as u32 } {
-                const $name: usize = I;
-                if $format == I {
-                    $body
+        'chosen: {
+            seq_macro::seq!(I in 0..13 {
+                if const { $crate::abi::weights::FORMATS[I].family as u32 == <$config>::TILE.family as u32 } {
+                    const $name: usize = I;
+                    if $format == I {
+                        break 'chosen $body;
+                    }
                 }
-            }
-        })
+            });
+        }
     };
 }
 use by_format;

@@ -3,7 +3,7 @@
 //! A CTA takes a record. Its warp w has the k from 32·w, and each lane the 16 codes there that it will later decode.
 
 use super::record::{Factors, fourth_word};
-use crate::abi::weights::{Array, BLOCK, Code, Pack, Packed, STRIP, Scaling, Unpack};
+use crate::abi::weights::{Array, BLOCK, Code, Pack, Packed, STRIP, Scaling, Unpack, code_word_offset};
 use crate::abi::{DType, Matrix};
 use crate::number::{Bf16, F16, Number};
 use crate::ptx::float::{fma_f32, to_bf16, to_f16};
@@ -49,8 +49,8 @@ impl Share {
     /// One of the thread's `bits / 2` stored words.
     #[inline(always)]
     fn word(&self, index: u32) -> *mut u32 {
-        let index = self.quarter * (self.bits / 2) + index;
-        global(self.record + u64::from(index / 4 * 512 + self.lane * 16 + index % 4 * 4))
+        let word = self.quarter % 2 * (self.bits / 2) + index;
+        global(self.record + u64::from(code_word_offset(self.bits, self.quarter / 2, word, self.lane)))
     }
 
     /// The place that lies `offset` bytes into the record's scales.

@@ -11,9 +11,9 @@
 //! | 8 | bits 0 and 8 of its two words |
 //! | 6 | the same, but of every four such words the last is spread over the top bits of the others' bytes |
 
-use crate::abi::weights::{FORMATS, Format, Packing, Scaling, fraction_bits};
+use crate::abi::weights::{FORMATS, Format, Packing, Scaling, code_word_offset, fraction_bits};
 use crate::number::Half;
-use crate::ptx::bits::permute;
+use crate::ptx::bits::{permute, select};
 use crate::ptx::float::{fma_f32, from_f16};
 use crate::ptx::half2::fma_pairs;
 use crate::ptx::memory::{Words, load_shared, shared};
@@ -83,7 +83,7 @@ impl Factors {
             let (scale, offset) = (from_f16(word as u16), from_f16((word >> 16) as u16));
             Self { scale: times(scale, bytes[0]), zero: 0, offset: times(offset, bytes[1]) }
         } else {
-            let bytes = if group < 4 { bytes[0] } else { bytes[1] };
+            let bytes = select(group < 4, bytes[0], bytes[1]);
             Self { scale: times(f32::from_bits(word), bytes), zero: 1 << (bits - 1), offset: 0.0 }
         }
     }
@@ -101,82 +101,94 @@ impl Factors {
     }
 }
 
-/// A lane's codes of one record of format `F`, to be decoded to `T`.
-pub struct Record<T, const F: usize> {
-    /// Those that have been read, and where the first are.
-    codes: [Words; 4],
-    first: u32,
-    /// Those of its scales that are read at once: a vector, and a word for each channel.
-    vector: Words,
+/// A lane's codes of one [piece](Format::piece) of a record of format `F`, to be decoded to `T`.
+pub struct Piece<T, const F: usize> {
+    /// Its record, and its place there.
+    record: u32,
+    index: u32,
+    lane: u32,
+    /// Those that have been read.
+    codes: [Words; 2],
+    /// Those of its scales that are read at once: two words, and with two levels also the bytes.
     words: [u32; 2],
-    /// Where the others start, and the number of this lane's pair of channels.
-    scales: u32,
-    pair: u32,
+    bytes: Words,
     decodes_to: PhantomData<T>,
 }
 
-impl<T: Half, const F: usize> Record<T, F> {
+impl<T: Half, const F: usize> Piece<T, F> {
     const FORMAT: Format = FORMATS[F];
 
     /// Starts to read it from shared memory.
     ///
     /// # Safety
-    /// A record has landed at `address`, and stays there for as long as this is used.
+    /// A record that has such a piece has landed at `record`, and stays there for as long as this is used.
     #[inline(always)]
-    pub unsafe fn load(address: u32, lane: u32) -> Self {
-        let (scales, pair) = (address + const { Self::FORMAT.code_bytes() }, lane / 4);
-        let mut record = Self {
-            codes: [[0; 4]; 4],
-            first: address + lane * 16,
-            vector: [0; 4],
-            words: [0; 2],
-            scales,
-            pair,
-            decodes_to: PhantomData,
-        };
+    pub unsafe fn load(record: u32, index: u32, lane: u32) -> Self {
+        let (scales, pair) = (record + const { Self::FORMAT.code_bytes() }, lane / 4);
         // SAFETY: all of this is inside the record, and aligned.
-        unsafe {
+        let (words, bytes) = unsafe {
             match const { Self::FORMAT.scaling } {
-                Scaling::Half => record.vector = load_shared(scales + pair * 16),
-                Scaling::TwoLevel => {
-                    (record.words, record.vector) = (two_words(scales + pair * 8), load_shared(scales + 64 + pair * 16))
-                }
-                Scaling::Word | Scaling::Pair => {}
+                Scaling::Half => (two_words(scales + pair * 16 + index * 8), [0; 4]),
+                Scaling::TwoLevel => (two_words(scales + pair * 8), load_shared(scales + 64 + pair * 16)),
+                Scaling::Word | Scaling::Pair => ([0; 2], [0; 4]),
             }
-        }
-        record
+        };
+        Self { record, index, lane, codes: [[0; 4]; 2], words, bytes, decodes_to: PhantomData }
     }
 
-    /// The factors of both channels in the `index`th span of k.
+    /// The factors of both channels in one of its spans of k.
     #[inline(always)]
-    pub fn factors(&self, index: u32, packing: &Packing) -> [Factors; 2] {
-        let (code, group) = (const { Self::FORMAT.code }, (index * const { Self::FORMAT.span }) >> packing.group_log);
-        let [a, b, c, d] = self.vector;
+    pub fn factors(&self, span: u32, packing: &Packing) -> [Factors; 2] {
+        let (code, in_record) = (const { Self::FORMAT.code }, self.index * const { Self::FORMAT.spans() } + span);
+        let group = (in_record * const { Self::FORMAT.span }) >> packing.group_log;
+        let (scales, entry) = (self.record + const { Self::FORMAT.code_bytes() }, group * 8 + self.lane / 4);
+        let [a, b, c, d] = self.bytes;
         match const { Self::FORMAT.scaling } {
             Scaling::Word => {
                 // SAFETY: the record is still there, and has this group.
-                let [first, second] = unsafe { two_words(self.scales + group * 64 + self.pair * 8) };
+                let [first, second] = unsafe { two_words(scales + entry * 8) };
                 [Factors::of_word(first, code.float().is_some()), Factors::of_word(second, code.float().is_some())]
             }
             Scaling::Half => {
-                let both = self.vector[index as usize % 4];
+                let both = self.words[span as usize % 2];
                 [Factors::of_half(both & 0xffff, code.middle()), Factors::of_half(both >> 16, code.middle())]
             }
             Scaling::TwoLevel => [
-                Factors::of_two_levels(self.words[0], [a, b], index, code.bits()),
-                Factors::of_two_levels(self.words[1], [c, d], index, code.bits()),
+                Factors::of_two_levels(self.words[0], [a, b], in_record, code.bits()),
+                Factors::of_two_levels(self.words[1], [c, d], in_record, code.bits()),
             ],
             Scaling::Pair => {
                 // SAFETY: the record is still there, and has this group.
-                let [a, b, c, d] = unsafe { load_shared(self.scales + group * 128 + self.pair * 16) };
+                let [a, b, c, d] = unsafe { load_shared(scales + entry * 16) };
                 [Factors::of_pair(a, b, packing.offset_mask), Factors::of_pair(c, d, packing.offset_mask)]
             }
         }
     }
 
+    /// Reads the codes that `step` is the first to need. Given more, ptxas would decode ahead until it has no registers.
+    #[inline(always)]
+    fn read_codes(&mut self, step: u32) {
+        let (bits, vector) = (const { Self::FORMAT.code.bits() }, usize::from(step > 0));
+        if step == 0
+            || step == const { Self::FORMAT.piece() / 32 }
+                && const { Self::FORMAT.piece() * Self::FORMAT.code.bits() > 256 }
+        {
+            let address = self.record + code_word_offset(bits, self.index, 4 * vector as u32, self.lane);
+            // SAFETY: the record is still there, and has these words.
+            self.codes[vector] = unsafe {
+                if bits == 6 && step > 0 {
+                    let [a, b] = two_words(address);
+                    [a, b, 0, 0]
+                } else {
+                    load_shared(address)
+                }
+            };
+        }
+    }
+
     #[inline(always)]
     fn word(&self, index: u32) -> u32 {
-        self.codes[index as usize / 4 % 4][index as usize % 4]
+        self.codes[index as usize / 4 % 2][index as usize % 4]
     }
 
     /// The word that holds one of a step's pairs, and the bit at which that starts.
@@ -197,12 +209,7 @@ impl<T: Half, const F: usize> Record<T, F> {
     #[inline(always)]
     pub fn decode(&mut self, step: u32, minus_zeros: [u32; 2]) -> Words {
         let (bits, mut pairs) = (const { Self::FORMAT.code.bits() }, [0; 4]);
-        // Codes are read as late as may be. ptxas would decode all that it has, until it runs out of registers.
-        let vector = (step / 2 * bits).div_ceil(8);
-        if step.is_multiple_of(2) && vector < ((step / 2 + 1) * bits).div_ceil(8) {
-            // SAFETY: the record is still there, and has this vector.
-            self.codes[vector as usize % 4] = unsafe { load_shared(self.first + vector * 512) };
-        }
+        self.read_codes(step);
         for pair in 0..4 {
             let (word, at) = self.locate(step, pair as u32);
             pairs[pair] = if let Some((code_bias, code_fraction)) = const { Self::FORMAT.code.float() } {

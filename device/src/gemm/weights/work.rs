@@ -3,6 +3,7 @@
 use crate::abi::weights::{Params, STRIP};
 use crate::gemm::epilogue::Place;
 use crate::gemm::groups::{self, GroupTile};
+use crate::ptx::float::hidden;
 use crate::ptx::memory::prefetch_run;
 use crate::ptx::warp;
 use crate::tile::segments::Search;
@@ -39,9 +40,10 @@ pub fn strips(p: &Params, tile: &GroupTile, across: u32) -> [u64; 2] {
 /// Where the first of a lane's results belongs, among those from the tile's token `first` on.
 #[inline(always)]
 pub fn place(p: &Params, tile: &GroupTile, across: u32, first: u32) -> Place {
-    let lane = warp::lane_here();
+    // Hidden, so that the terms' addresses are not worked out ahead of the caller's loop and held in registers.
+    let (lane, across, batch) = (warp::lane_here(), hidden(across), [hidden(tile.item.batch[0]), 0]);
     let (row, col) = (tile.row + first + lane % 4 * 2, first_strip(p, tile, across) * STRIP + lane / 4 * 2);
-    Place { rows: tile.end.saturating_sub(row), ..Place::new(&p.gemm, tile.item.batch, row, col) }
+    Place { rows: tile.end.saturating_sub(row), ..Place::new(&p.gemm, batch, row, col) }
 }
 
 /// Starts to bring the beginning of a warp's strips into L2, as warp `turn` of the 2 to the `turns_log` that share them.

@@ -115,14 +115,15 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
     mut ring: Ring<Activations<C::T, TOKENS>>,
     warp: u32,
 ) {
-    let (product, mut search, mut index) = (&p.product, Search::default(), thread::block_idx_x());
+    let (product, mut index) = (&p.product, thread::block_idx_x());
     let own = if product.gated != 0 { [warp, C::TILE.warps + warp] } else { [2 * warp, 2 * warp + 1] };
     let own = own.map(|record| record * product.packing.record_bytes);
     work::prefetch(product, index, warp, 0, 0);
     grid::wait_for_previous();
     // SAFETY: the kernel ahead has ended, and all warps find the same tiles as the producer. One warp stores each result.
     unsafe {
-        while let Some(tile) = work::find(product, &mut search, C::TILE.tokens, index) {
+        // A search starts afresh, as the main loop has no registers to hold one.
+        while let Some(tile) = work::find(product, &mut Search::default(), C::TILE.tokens, index) {
             let mut sums: Sums<TOKENS> = [Fragment::default(); 2];
             let blocks = warp::from_lane(tile.item.k_blocks, 0);
             by_format!(C, product.packing.format, F => mainloop::run::<C::T, F, TOKENS>(p, &mut ring, own, blocks, &mut sums));
