@@ -62,6 +62,7 @@ mod gemm;
 mod module;
 mod transfer;
 
+mod checkpoint;
 mod host_gemm;
 mod loss;
 
@@ -74,6 +75,7 @@ pub mod internal;
 pub use attention::Attention;
 pub use attention::backward::AttentionBackward;
 pub use call::{Loan, ScratchAllocator};
+pub use checkpoint::GptqVersion;
 pub use element::{Element, Float, Multiplies};
 pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};

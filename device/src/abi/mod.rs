@@ -7,6 +7,7 @@ mod dtype;
 pub mod gemm;
 pub mod gemv;
 pub mod hopper;
+pub mod import;
 mod matrix;
 pub mod mma;
 pub mod ops;

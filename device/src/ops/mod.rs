@@ -13,6 +13,7 @@ pub mod add;
 pub mod cast;
 pub mod copy;
 mod group;
+pub mod import;
 pub mod indexed;
 pub mod layer;
 pub mod past_groups;

@@ -6,6 +6,7 @@
 pub mod attention;
 pub mod gemv;
 pub mod hopper;
+pub mod import;
 pub mod k_groups;
 mod kernel;
 pub mod ladder;
@@ -31,6 +32,6 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(gemv::VARIANTS.iter().map(|variant| &variant.kernel.entry));
-    let kernels = kernels.chain(weights::kernels());
+    let kernels = kernels.chain(weights::kernels()).chain([&import::IMPORT.entry]);
     kernels.chain(ladder::VARIANTS.iter().map(|variant| &variant.kernel.entry))
 }
