@@ -14,6 +14,7 @@ mod operand;
 mod ops;
 mod stream;
 mod tensors;
+mod weights;
 
 #[pyo3::pymodule]
 mod _native {
@@ -34,6 +35,8 @@ mod _native {
     use crate::stream::{Gpu, Memory, Stream};
     #[pymodule_export]
     use crate::tensors::Tensors;
+    #[pymodule_export]
+    use crate::weights::Weights;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

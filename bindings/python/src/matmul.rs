@@ -15,7 +15,7 @@ const PRECISIONS: [(&str, Precision); 4] = [
 ];
 
 /// The value that has this name.
-fn choose<T: Copy>(argument: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+pub fn choose<T: Copy>(argument: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|(known, _)| *known == name).map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| name).collect();
         PyValueError::new_err(format!("`{argument}` is {name:?}; it must be one of {names:?}"))

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::matmul::{Options, multiply};
 use crate::operand::{Operand, layout_of, with_view};
 use crate::stream::Stream;
+use crate::weights::Weights;
 use ferrogemm::{Layout, bf16, f16, ops};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -54,6 +55,32 @@ impl Tensors {
         let stream = reader.stream(a.py())?;
         let queue = stream.get().queue();
         a.py().detach(|| multiply(queue, &left, &right, bias.as_ref(), &out, options))?;
+        Ok(Some(result))
+    }
+
+    /// The product of `a` and one matrix of quantised weights, as a new tensor.
+    fn product_with_weights<'py>(
+        &self,
+        a: &Tensor<'py>,
+        b: &Weights,
+        gate: Option<&Weights>,
+        bias: Option<&Tensor<'py>>,
+        residual: Option<&Tensor<'py>>,
+        options: Options,
+    ) -> Result<Option<Tensor<'py>>> {
+        let mut reader = Reader { tensors: self, device: None };
+        let (Some(left), Some(bias), Some(residual)) =
+            (reader.read(a), reader.read_any(bias), reader.read_any(residual))
+        else {
+            return Ok(None);
+        };
+        let (Some((_, batch)), &[n, _]) = (left.layout.sizes().split_last(), b.sizes()) else {
+            return Ok(None);
+        };
+        let (result, out) = empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
+        let stream = reader.stream(a.py())?;
+        let queue = stream.get().queue();
+        a.py().detach(|| b.serve(queue, (&left, gate), &(bias, residual, None), &out, options, false))?;
         Ok(Some(result))
     }
 

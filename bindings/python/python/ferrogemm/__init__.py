@@ -7,6 +7,7 @@ what a PyTorch model needs.
 from ._api import Activation, Precision, attention, explain, matmul, quantize
 from ._native import VERSION as _VERSION
 from ._streams import trim
+from ._weights import Weights
 
-__all__ = ["Activation", "Precision", "attention", "explain", "matmul", "quantize", "trim"]
+__all__ = ["Activation", "Precision", "Weights", "attention", "explain", "matmul", "quantize", "trim"]
 __version__ = _VERSION

@@ -9,6 +9,7 @@ from ._attention import attend
 from ._libraries import begin
 from ._matmul import Extras, multiply
 from ._quantize import Block, block_sides, convert, quantized_dtype
+from ._weights import Weights
 
 Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["full", "split", "tf32", "fast_accumulation"]
@@ -39,7 +40,8 @@ def matmul(
     and `torch.compile`. For a tensor subclass, layout, mode or transform, PyTorch's own operators do the work.
 
     Args:
-        a, b: Two arrays of one float type, of any two fp8 types, or of int8.
+        a, b: Two arrays of one float type, of any two fp8 types, or of int8. Beside a float16 or bfloat16 `a`, `b`
+            and the gate may be `weights.T`, of `Weights`.
         out: Receives the result. Beside 16-bit operands it may hold float32, and beside 8-bit ones float16, bfloat16
             or float32. Without it, fp8 gives float32, and int8 gives int32 unless an option below needs float32.
         alpha: Scales the product.
@@ -71,7 +73,15 @@ def matmul(
         "full" if precision is None else precision,
     )
     result: Array
-    if not (gate is residual is groups is scale_a is scale_b is scale_gate is None):
+    if type(b) is Weights:
+        extras = Extras(gate, residual, groups, scale_a, scale_b, scale_gate)
+        if are_tensors(a, bias, out, residual, groups):
+            import ferrogemm.torch._weights as quantized
+
+            result = quantized.matmul(a, b, bias, out, options, extras)  # type: ignore[arg-type]
+        else:
+            result = multiply(begin(a, bias, out, residual, groups), a, b, bias, out, options, extras)
+    elif not (gate is residual is groups is scale_a is scale_b is scale_gate is None):
         extras = Extras(gate, residual, groups, scale_a, scale_b, scale_gate)
         if are_tensors(a, b, bias, out, *extras):
             import ferrogemm.torch._fused as fused
@@ -102,7 +112,8 @@ def explain(
 ) -> str:
     """Says, for people to read, which kernels `matmul` would choose for the same arguments, and why."""
     options, others = (alpha, beta, activation or "identity", precision or "full"), Extras(**extras)
-    reasons: str = multiply(begin(a, b, bias, out, *others), a, b, bias, out, options, others, explains=True)
+    call = begin(a, *(array for array in (b, bias, out, *others) if type(array) is not Weights))
+    reasons: str = multiply(call, a, b, bias, out, options, others, explains=True)
     return reasons
 
 

@@ -8,6 +8,7 @@ from . import _native
 from ._libraries import as_int32
 from ._libraries.call import Call
 from ._operand import Operand, Shape, broadcast_batches, with_advice
+from ._weights import Stored, Weights, operand_of
 
 # alpha, beta, the activation and the precision.
 Options = tuple[float, float, str, str]
@@ -61,8 +62,12 @@ def multiply(
     explains: bool = False,
 ) -> Any:
     """The product or, if it `explains`, the planner's reasons alone."""
-    left, right = call.read("a", a), call.read("b", b)
+    has_weights = type(b) is Weights
+    left, right = call.read("a", a), b if has_weights else call.read("b", b)
     term = None if bias is None else call.read("bias", bias)
+    queue: Any = _native.matmul
+    if has_weights:
+        queue, extras = _with_weights(b, extras or Extras()), extras and extras._replace(gate=None)
     if extras:
         arrays = extras._replace(groups=as_int32(extras.groups))._asdict().items()
         extras = Extras(*(None if array is None else call.read(name, array) for name, array in arrays))
@@ -73,12 +78,13 @@ def multiply(
         out, target = call.new(product_shape(left.shape, right.shape, extras), dtype)
     else:
         target = call.write("out", out, keep=beta != 0 or groups is not None)
-        left, right, term = _apart(call, left, target), _apart(call, right, target), term and _apart(call, term, target)
+        left, term = _apart(call, left, target), term and _apart(call, term, target)
+        right = right if has_weights else _apart(call, right, target)
         extras = extras and Extras(*(operand and _apart(call, operand, target) for operand in extras))
     try:
-        reasons = _native.matmul(call.stream, (left, right, term), extras, target, options, explains)
+        reasons = queue(call.stream, (left, right, term), extras, target, options, explains)
     except TypeError as error:
-        if str(error).startswith(("`out`", "`groups`", "`scale_")):
+        if has_weights or str(error).startswith(("`out`", "`groups`", "`scale_")):
             raise
         others = {"gate": extras.gate, "residual": extras.residual} if extras else {}
         raise with_advice(error, "float64", a=left, b=right, bias=term, **others) from None
@@ -88,6 +94,24 @@ def multiply(
         _native.zero_past_groups(call.stream, groups, target)
     call.finish()
     return call.result(out) if is_new else out
+
+
+def _with_weights(b: Weights, extras: Extras) -> Any:
+    """What stands in for `_native.matmul`."""
+    stored, of_gate = weights_of(b, extras)
+
+    def queue(stream: _native.Stream, inputs: tuple[Any, ...], read: Extras | None, *others: Any) -> str | None:
+        terms = (inputs[2], read and read.residual, read and read.groups)
+        return stored.native.matmul(stream, (inputs[0], of_gate and of_gate.native), terms, *others)
+
+    return queue
+
+
+def weights_of(b: Weights, extras: Extras) -> tuple[Stored, Stored | None]:
+    """Those of `b` and of the gate."""
+    if not (extras.scale_a is extras.scale_b is extras.scale_gate is None):
+        raise ValueError("`Weights` have their own scales, and take no others; use `alpha`")
+    return operand_of("b", b), None if extras.gate is None else operand_of("gate", extras.gate)
 
 
 def _apart(call: Call, operand: Operand, out: Operand) -> Operand:

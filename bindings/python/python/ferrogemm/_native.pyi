@@ -35,12 +35,58 @@ class Memory:
     def address(self) -> int: ...
 
 @final
+class Weights:
+    @staticmethod
+    def quantize(stream: Stream, w: Operand, code: str, group: int) -> Weights: ...
+    @staticmethod
+    def from_gptq(
+        stream: Stream,
+        qweight: Operand,
+        qzeros: Operand,
+        scales: Operand,
+        g_idx: list[int] | None,
+        checkpoint_format: str,
+    ) -> Weights: ...
+    @staticmethod
+    def from_awq(stream: Stream, qweight: Operand, qzeros: Operand, scales: Operand) -> Weights: ...
+    @staticmethod
+    def from_compressed_tensors(
+        stream: Stream,
+        packed: Operand,
+        scale: Operand,
+        zeros: Operand | None,
+        shape: list[int],
+        g_idx: list[int] | None,
+    ) -> Weights: ...
+    @staticmethod
+    def from_mxfp4(stream: Stream, blocks: Operand, scales: Operand) -> Weights: ...
+    @staticmethod
+    def from_gguf(stream: Stream, data: Operand, kind: str) -> Weights: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def nbytes(self) -> int: ...
+    def dequantize(self, stream: Stream, out: Operand) -> None: ...
+    def matmul(
+        self,
+        stream: Stream,
+        inputs: tuple[Operand, Weights | None],
+        terms: tuple[Operand | None, Operand | None, Operand | None],
+        out: Operand,
+        options: Options,
+        explains: bool,
+    ) -> str | None: ...
+
+@final
 class Tensors:
     def __new__(
         cls, dtypes: dict[Any, str], current_handle: Callable[[int], int], borrow: Callable[[int, int], Stream]
     ) -> Tensors: ...
     def product(self, a: Any, b: Any, bias: Any, options: Options) -> Any: ...
     def product_into(self, a: Any, b: Any, bias: Any, out: Any, options: Options) -> bool: ...
+    def product_with_weights(
+        self, a: Any, b: Weights, gate: Weights | None, bias: Any, residual: Any, options: Options
+    ) -> Any: ...
     def gradients(
         self, grad: Any, a: Any, b: Any, b_is_transposed: bool, wants_bias: bool, options: Options
     ) -> list[Any] | None: ...

@@ -10,6 +10,7 @@ Shape = tuple[int, ...]
 DTYPES = {
     "bool": (6, 8),
     "int8": (0, 8),
+    "uint8": (1, 8),
     "int32": (0, 32),
     "float8_e4m3fn": (10, 8),
     "float8_e5m2": (12, 8),
