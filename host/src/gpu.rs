@@ -120,6 +120,11 @@ impl Gpu {
         self.limits().multiprocessors
     }
 
+    /// Its memory's nominal bandwidth, in bytes a second.
+    pub fn memory_bandwidth(&self) -> f64 {
+        self.limits().memory_bytes_per_second
+    }
+
     /// How much memory it has, and how much of that is taken.
     pub fn memory(&self) -> Result<MemoryUsage> {
         release_deferred();
