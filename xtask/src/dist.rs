@@ -2,7 +2,8 @@
 
 use crate::check_ptx::{as_loaded, in_parallel};
 use crate::ptxas::Ptxas;
-use crate::{Result, build_only, execute, output, root, target_dir};
+use crate::{Module, Result, build_only, execute, output, root, target_dir};
+use ferrogemm_kernels::abi;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,22 +33,25 @@ pub fn run(with_suite: bool) -> Result<()> {
     Ok(())
 }
 
-/// The driver takes over a second to compile a large Hopper kernel, which a user's first product would wait for. So those
-/// kernels also go along as machine code. This returns a folder of it, for the library's build script.
+/// The driver takes over a second to compile a large kernel, which a user's first product would wait for. So the tuned
+/// kernels also go along as Hopper's machine code. This returns a folder of it, for the library's build script.
 fn assemble_ahead(target: &Path) -> Result<PathBuf> {
-    const ARCH: &str = "sm_90a";
     let folder = new_folder(target.join("cubins"))?;
     let Ok(ptxas) = Ptxas::find(&target.join("nvptx/cache")).inspect_err(|error| {
         eprintln!("warning: the driver will have to compile every kernel, as {error}");
     }) else {
         return Ok(folder);
     };
-    let modules: Vec<_> = build_only(&[])?.into_iter().filter(|module| module.target() == ARCH).collect();
-    for (module, cubin) in
-        modules.iter().zip(in_parallel(&modules, |module| ptxas.cubin(&as_loaded(&module.text, ARCH), ARCH)))
-    {
+    let is_tuned = |module: &Module| abi::kernels().any(|kernel| kernel.name == module.name && kernel.tuned);
+    let modules: Vec<_> = build_only(&[])?.into_iter().filter(is_tuned).collect();
+    let assemble = |module: &Module| {
+        let arch = if module.target() == "sm_90a" { "sm_90a" } else { "sm_90" };
+        let ptx = as_loaded(&module.text, arch);
+        (ptxas.cubin(&ptx, arch), ptx)
+    };
+    for (module, (cubin, ptx)) in modules.iter().zip(in_parallel(&modules, assemble)) {
         fs::copy(cubin?, folder.join(&module.name).with_extension("cubin"))?;
-        fs::write(folder.join(&module.name).with_extension("ptx"), as_loaded(&module.text, ARCH))?;
+        fs::write(folder.join(&module.name).with_extension("ptx"), ptx)?;
     }
     Ok(folder)
 }

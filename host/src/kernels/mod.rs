@@ -6,8 +6,7 @@ mod retarget;
 mod stack;
 
 pub(crate) use embedded::{Embedded, STAMP};
-pub(crate) use load::{allow_shared_bytes, c_string, find_function, load_module};
-pub(crate) use stack::reserve_stack;
+pub(crate) use load::{allow_shared_bytes, c_string, find_function};
 
 use crate::driver::types::{Handle, LaunchAttribute, LaunchConfig};
 use crate::driver::{Checked, Context, Owned, check, lock, sys};
@@ -16,6 +15,8 @@ use crate::{Error, Result};
 use cust::function::{Function, FunctionAttribute};
 use cust::module::Module;
 use ferrogemm_kernels::abi::{self, Entry};
+use load::load_module;
+use stack::reserve_stack;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -77,7 +78,7 @@ fn compile(
         return Err(limits.old_driver(arch, &subject).unwrap_or_else(old_gpu));
     }
     let (name, (module, is_assembled)) = match twin {
-        Some(&(name, ptx)) => (name, (load_twin(ptx, context, limits)?, false)),
+        Some(&(name, ptx)) => (name, (load_foreign(&retarget::for_arch(ptx, limits.arch), context)?, false)),
         None => (name, load_embedded(name, context, limits)?),
     };
     // SAFETY: `Loaded` keeps the two together.
@@ -97,15 +98,16 @@ fn load_embedded(name: &str, context: &Context, limits: &Limits) -> Result<(Modu
     };
     let embedded = Embedded::find(name).ok_or_else(left_out)?;
     let cubin = if context.is_emulated() { None } else { embedded.cubin() };
-    // A driver refuses machine code from a later CUDA than its own.
+    // A driver refuses machine code for another GPU, or from a later CUDA than its own.
     Ok(match cubin.and_then(|cubin| Module::from_cubin(cubin, &[]).ok()) {
         Some(module) => (module, true),
         None => (load_module(&retarget::for_arch(&embedded.ptx(), limits.arch))?, false),
     })
 }
 
-fn load_twin(ptx: &str, context: &Context, limits: &Limits) -> Result<Module> {
-    let module = load_module(&retarget::for_arch(ptx, limits.arch))?;
+/// Loads a module of a user's, which unlike ours may need a stack. The context is entered.
+pub(crate) fn load_foreign(ptx: &str, context: &Context) -> Result<Module> {
+    let module = load_module(ptx)?;
     // The emulator's stacks grow as needed.
     if context.is_emulated() { Ok(module) } else { reserve_stack(ptx).map(|()| module) }
 }

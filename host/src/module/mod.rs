@@ -6,7 +6,7 @@ mod tensor_map;
 use crate::call::Launch;
 use crate::driver::types::Handle;
 use crate::driver::{Checked, NOT_FOUND, check, sys};
-use crate::kernels::{allow_shared_bytes, c_string, find_function, load_module, reserve_stack};
+use crate::kernels::{allow_shared_bytes, c_string, find_function, load_foreign};
 use crate::order::Access;
 use crate::resource::{Kind, Resource, Tracked};
 use crate::view::Operand;
@@ -75,11 +75,7 @@ impl Gpu {
     /// Compiles PTX text for this GPU. An error carries the compiler's message.
     pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
         let _entered = self.context().enter()?;
-        let module = load_module(ptx)?;
-        // The emulator's stacks grow as needed.
-        if !self.is_emulated() {
-            reserve_stack(ptx)?;
-        }
+        let module = load_foreign(ptx, self.context())?;
         Ok(Module { resource: Tracked::share(self, 0, Kind::Module(module)), signatures: signature::parse(ptx) })
     }
 }
