@@ -19,7 +19,7 @@ mod weights;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::attention::attention;
+    use crate::attention::{attention, attention_backward};
     #[pymodule_export]
     use crate::dlpack::{describe_capsule, new_capsule};
     #[pymodule_export]

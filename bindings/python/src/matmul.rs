@@ -33,13 +33,18 @@ type Optional = Option<Operand>;
 
 impl Extras {
     /// Adds all but the residual, whose types depend on the operands'.
-    fn add_to<'a, A: Multiplies<B>, B: Element + Named>(&'a self, mut gemm: Gemm<'a, A, B>) -> Result<Gemm<'a, A, B>> {
+    fn add_to<'a, A: Multiplies<B>, B: Element + Named>(
+        &'a self,
+        mut gemm: Gemm<'a, A, B>,
+        b_is_matrix: bool,
+    ) -> Result<Gemm<'a, A, B>> {
         let Self(gate, _, groups, scale_a, scale_b, scale_gate) = self;
         if let Some(gate) = gate {
             gemm = gemm.gate(gate.typed("gate")?);
         }
         if let Some(groups) = groups {
-            gemm = gemm.groups(groups.typed("groups")?);
+            let sizes = groups.typed("groups")?;
+            gemm = if b_is_matrix { gemm.groups_along_k(sizes) } else { gemm.groups(sizes) };
         }
         if let Some(scales) = scale_a {
             gemm = gemm.scale_a(scales.typed("scale_a")?);
@@ -91,6 +96,7 @@ fn serve(
     let (alpha, beta, activation, precision) = options;
     let activation = choose("activation", activation, Activation::NAMED)?;
     let precision = choose("precision", precision, &PRECISIONS)?;
+    let b_is_matrix = b.layout.rank() == 2;
 
     // Each row gives the types of `a`, of `b`, of the bias, and of the output.
     macro_rules! products {
@@ -106,7 +112,7 @@ fn serve(
                         if let Some(residual) = &extras.1 {
                             gemm = with_view!(residual.view("residual") in $biases, |residual| gemm.residual(residual));
                         }
-                        gemm = extras.add_to(gemm)?;
+                        gemm = extras.add_to(gemm, b_is_matrix)?;
                     }
                     with_view!(out.view_mut("out") in $outputs, |out| Ok(match explains {
                         true => Some(gemm.explain(queue, out)?),

@@ -114,6 +114,16 @@ impl Operand {
         unsafe { self.view_mut(name) }
     }
 
+    /// Two neighbouring int32, as one word.
+    pub fn as_word(&self, name: &str) -> Result<View<'_, i64>> {
+        self.expect(name, i32::NAME)?;
+        if self.layout != Layout::packed([2]) {
+            return Err(PyValueError::new_err(format!("`{name}` must be one int64")).into());
+        }
+        // SAFETY: the eight bytes are live, any bits are an `i64`, and a pointer that is not aligned is refused.
+        unsafe { View::from_raw(ptr::with_exposed_provenance(self.address), [1]) }.map_err(naming(name))
+    }
+
     fn expect(&self, name: &str, dtype: &str) -> Result<()> {
         if self.dtype() == dtype { Ok(()) } else { Err(self.wrong_type(name, &[dtype])) }
     }

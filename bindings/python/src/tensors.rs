@@ -1,8 +1,9 @@
-//! A short cut for the commonest product of PyTorch's tensors, that of a linear layer, and for its gradients.
+//! A short cut for the commonest calls on PyTorch's tensors: a linear layer, its gradients, and plain attention.
 //!
 //! A small model runs only as fast as the host can queue its work. So this reads tensors and makes results with no Python
 //! code in between. It declines whatever is unusual, and the package then takes its general way, which also words errors.
 
+use crate::attention::Inputs;
 use crate::error::Result;
 use crate::matmul::{Options, multiply};
 use crate::operand::{Operand, layout_of, with_view};
@@ -24,34 +25,46 @@ pub struct Tensors {
     current_handle: Py<PyAny>,
     /// From a GPU's number and a handle to a [`Stream`].
     borrow: Py<PyAny>,
+    /// Gives the number of the current GPU.
+    current_device: Py<PyAny>,
+    /// From sizes, strides and a type to a tensor on the current GPU. It skips the dispatcher, which takes 2 µs.
+    allocate: Py<PyAny>,
 }
 
 #[pymethods]
 impl Tensors {
     #[new]
-    fn new(dtypes: Py<PyDict>, current_handle: Py<PyAny>, borrow: Py<PyAny>) -> Self {
-        Self { dtypes, current_handle, borrow }
+    fn new(
+        dtypes: Py<PyDict>,
+        current_handle: Py<PyAny>,
+        borrow: Py<PyAny>,
+        current_device: Py<PyAny>,
+        allocate: Py<PyAny>,
+    ) -> Self {
+        Self { dtypes, current_handle, borrow, current_device, allocate }
     }
 
-    /// The product of `a` and a matrix `b`, as a new tensor.
+    /// The product of `a` and a matrix `b`, or if it is `transposed` that of `a` and `bᵀ`, as a new tensor.
     fn product<'py>(
         &self,
         a: &Tensor<'py>,
         b: &Tensor<'py>,
         bias: Option<&Tensor<'py>>,
         options: Options,
+        transposed: bool,
     ) -> Result<Option<Tensor<'py>>> {
         let mut reader = Reader { tensors: self, device: None };
         let (Some(left), Some(right), Some(bias)) = (reader.read(a), reader.read(b), reader.read_any(bias)) else {
             return Ok(None);
         };
+        let right = if transposed && right.layout.rank() == 2 { right.with_layout(right.layout.t()) } else { right };
         let (Some((k, batch)), &[depth, n]) = (left.layout.sizes().split_last(), right.layout.sizes()) else {
             return Ok(None);
         };
         if *k != depth {
             return Ok(None);
         }
-        let (result, out) = empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
+        let (result, out) = reader.empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
         let stream = reader.stream(a.py())?;
         let queue = stream.get().queue();
         a.py().detach(|| multiply(queue, &left, &right, bias.as_ref(), &out, options))?;
@@ -128,7 +141,7 @@ impl Tensors {
             return Ok(None);
         };
         let (batch, n) = whole.layout.sizes().split_at(whole.layout.rank() - 1);
-        let new = |layout| empty(grad, &whole, layout);
+        let new = |layout| reader.empty(grad, &whole, layout);
 
         let for_a = b.as_ref().map(|b| new(Layout::packed(&[batch, &b.layout.sizes()[..1]].concat()[..])));
         let for_b = a.as_ref().map(|a| match (a.layout.sizes()[1], n[0]) {
@@ -156,6 +169,39 @@ impl Tensors {
             Ok(())
         })?;
         Ok(Some([grad_a, grad_b, grad_bias]))
+    }
+
+    /// Attention on four axes with no mask, as a new tensor. It is laid out as `_attention_passes` would have it.
+    fn attention<'py>(
+        &self,
+        inputs: (Tensor<'py>, Tensor<'py>, Tensor<'py>),
+        is_causal: bool,
+        scale: Option<f64>,
+        enable_gqa: bool,
+    ) -> Result<Option<Tensor<'py>>> {
+        let (py, mut reader) = (inputs.0.py(), Reader { tensors: self, device: None });
+        let (Some(q), Some(k), Some(v)) = (reader.read(&inputs.0), reader.read(&inputs.1), reader.read(&inputs.2))
+        else {
+            return Ok(None);
+        };
+        let (&[batch, heads, queries, _], &[_, key_heads, keys, _], &[_, _, _, size]) =
+            (q.layout.sizes(), k.layout.sizes(), v.layout.sizes())
+        else {
+            return Ok(None);
+        };
+        if (is_causal && queries != keys) || (key_heads != heads && !enable_gqa) {
+            return Ok(None);
+        }
+        let sizes = [batch, heads, queries, size];
+        let layout = match (1..q.layout.strides()[2]).contains(&q.layout.strides()[1]) {
+            true => Layout::strided(sizes, [queries * heads * size, size, heads * size, 1].map(|step| step as isize)),
+            false => Layout::packed(sizes),
+        };
+        let (result, out) = reader.empty(&inputs.0, &q, layout)?;
+        let (stream, settings) = (reader.stream(py)?, (scale, None, is_causal.then_some(0), None, 0.0));
+        let queue = stream.get().queue();
+        py.detach(|| Inputs::plain(q, k, v).run(queue, settings, &out, None))?;
+        Ok(Some(result))
     }
 }
 
@@ -190,15 +236,18 @@ impl Reader<'_> {
         let handle = self.tensors.current_handle.bind(py).call1((self.device,))?;
         Ok(self.tensors.borrow.bind(py).call1((self.device, handle))?.cast_into()?)
     }
-}
 
-/// A new tensor of the type and device of `like`, which `known` describes.
-fn empty<'py>(like: &Tensor<'py>, known: &Operand, layout: Layout) -> PyResult<(Tensor<'py>, Operand)> {
-    let py = like.py();
-    let axes = (PyTuple::new(py, layout.sizes())?, PyTuple::new(py, layout.strides())?);
-    let tensor = like.call_method1(intern!(py, "new_empty_strided"), axes)?;
-    let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
-    Ok((tensor, Operand { address, ..known.with_layout(layout) }))
+    /// A new tensor of the type and device of `like`, which `known` describes.
+    fn empty<'py>(&self, like: &Tensor<'py>, known: &Operand, layout: Layout) -> PyResult<(Tensor<'py>, Operand)> {
+        let py = like.py();
+        let (sizes, strides) = (PyTuple::new(py, layout.sizes())?, PyTuple::new(py, layout.strides())?);
+        let tensor = match Some(self.tensors.current_device.bind(py).call0()?.extract()?) == self.device {
+            true => self.tensors.allocate.bind(py).call1((sizes, strides, like.getattr(intern!(py, "dtype"))?))?,
+            false => like.call_method1(intern!(py, "new_empty_strided"), (sizes, strides))?,
+        };
+        let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        Ok((tensor, Operand { address, ..known.with_layout(layout) }))
+    }
 }
 
 /// The same elements with all axes but the last as one, if those are evenly spaced.

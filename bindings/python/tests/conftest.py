@@ -47,8 +47,8 @@ def products(monkeypatch):
 
     made, run = [], tensors._run
 
-    def counted(a, b, bias, options):
-        result = run(a, b, bias, options)
+    def counted(*arguments):
+        result = run(*arguments)
         made.append(result.shape)
         return result
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from libraries import DLPack, assert_within, epsilon, rounded
 
-import ferrogemm
 from ferrogemm import attention
 
 # The shapes of the query, key and value, and the options. A mask is given by its type and shape.
@@ -101,9 +100,8 @@ def test_heads_that_are_views_of_one_projection(library, random):
 
 @pytest.mark.parametrize("mask", [None, "bool", "float32"])
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_dropout_drops_weights_and_scales_the_rest(library, random, monkeypatch, mask, is_causal):
+def test_dropout_drops_weights_and_scales_the_rest(library, random, mask, is_causal):
     """With the identity for its values, attention returns its weights."""
-    monkeypatch.setattr(ferrogemm._attention, "_DROPOUT_SCORES", 4 * 17 * 32)
     options = {"is_causal": is_causal} | ({"mask": (mask, (40, 32))} if mask else {})
     inputs, options = draw(random, ((2, 2, 40, 8), (2, 2, 32, 8), (32, 32), options), "float32")
     inputs["value"] = (np.eye(32), "float32")

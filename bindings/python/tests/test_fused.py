@@ -41,6 +41,12 @@ def test_rows_after_the_groups_are_zeros_or_kept(library, random, sizes):
     assert_holds(library, matmul(x, w, groups=groups, out=library.put(np.full((9, 4), 5))), want)
 
 
+def test_groups_cut_k_beside_one_matrix(library, random):
+    a, b = integers(random, (4, 9), (9, 3))
+    got = matmul(library.put(a), library.put(b), groups=library.put([2, 0, 5], "int32"))
+    assert_holds(library, got, [a[:, :2] @ b[:2], np.zeros((4, 3)), a[:, 2:7] @ b[2:7]])
+
+
 def test_groups_may_be_int64_or_a_list_and_a_bad_one_is_reported(random):
     a, b = (x.astype(np.float32) for x in integers(random, (9, 7), (2, 7, 4)))
     for sizes in [4, 5], np.array([4, 5]):

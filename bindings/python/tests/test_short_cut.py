@@ -7,10 +7,10 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
+from ferrogemm import attention
 from ferrogemm._native import Tensors
 from ferrogemm._streams import own_stream
 
-SHORT_CUT = Tensors({np.dtype("float32"): "float32"}, lambda device: 0, lambda device, handle: own_stream(None))
 DOUBLED = (2.0, 0.0, "identity", "full")
 
 
@@ -40,7 +40,37 @@ class Tensor:
         return self.memory.address
 
     def new_empty_strided(self, shape, strides):
-        return Tensor(as_strided(np.full(shape, np.nan, self.dtype), shape, [4 * stride for stride in strides]))
+        return allocate(shape, strides, self.dtype)
+
+
+def allocate(shape, strides, dtype):
+    return Tensor(as_strided(np.full(shape, np.nan, dtype), shape, [4 * stride for stride in strides]))
+
+
+def short_cut(current_device):
+    streams = lambda device: 0, lambda device, handle: own_stream(None)
+    return Tensors(
+        {np.dtype("float32"): "float32"}, *streams, lambda: current_device, None if current_device else allocate
+    )
+
+
+SHORT_CUT = short_cut(0)
+
+
+def test_a_result_is_made_on_its_operands_gpu_not_the_current_one():
+    a = Tensor(np.arange(6, dtype=np.float32).reshape(2, 3))
+    assert_array_equal(short_cut(1).product(a, a, None, DOUBLED, True).numpy(), 2 * a.array @ a.array.T)
+
+
+@pytest.mark.parametrize("tokens_first", [False, True])
+def test_attention_is_laid_out_as_its_query(random, tokens_first):
+    q, k = (random.normal(size=(2, 5, heads, 8)).astype(np.float32).swapaxes(1, 2) for heads in (4, 2))
+    q = q if tokens_first else q.copy()
+    inputs = Tensor(q), Tensor(k), Tensor(k)
+    got = SHORT_CUT.attention(inputs, True, None, True).numpy()
+    assert got.strides == q.strides
+    np.testing.assert_allclose(got, attention(q, k, k, is_causal=True, enable_gqa=True), atol=1e-6, equal_nan=False)
+    assert SHORT_CUT.attention(inputs, True, None, False) is None
 
 
 @pytest.mark.parametrize("batch", [(), (5,), (2, 1, 5), (2, 0)], ids=str)
@@ -49,7 +79,7 @@ def test_a_layer_and_its_gradients(random, batch, order):
     shapes = (*batch, 7), (7, 3), (3,), (*batch, 3)
     a, b, bias, grad = (random.integers(-2, 3, shape).astype(np.float32) for shape in shapes)
     weight = Tensor(b.copy(order))
-    assert_array_equal(SHORT_CUT.product(Tensor(a), weight, Tensor(bias), DOUBLED).numpy(), 2 * a @ b + bias)
+    assert_array_equal(SHORT_CUT.product(Tensor(a), weight, Tensor(bias), DOUBLED, False).numpy(), 2 * a @ b + bias)
 
     found = SHORT_CUT.gradients(Tensor(grad), Tensor(a), weight, order == "F", True, DOUBLED)
     rows = grad.reshape(-1, 3)
@@ -75,7 +105,7 @@ def test_a_layer_and_its_gradients(random, batch, order):
 def test_what_is_unusual_is_declined(change):
     a, b = Tensor(np.ones((4, 4), np.float32)), Tensor(np.ones((4, 4), np.float32))
     vars(b).update(change)
-    assert SHORT_CUT.product(a, b, None, DOUBLED) is None
+    assert SHORT_CUT.product(a, b, None, DOUBLED, False) is None
 
 
 @pytest.mark.parametrize(("first", "step", "written"), [(4, 1, True), (3, 1, False), (7, -1, True), (6, -1, False)])

@@ -149,9 +149,8 @@ def test_what_has_no_derivative_is_refused(device):
     (a,) = leaves(device, (4, 4), dtype=torch.float32)
     with pytest.raises(RuntimeError, match="`out` has no gradients"):
         matmul(a, a, out=torch.empty_like(a))
-    for attend in attention, lambda *inputs: torch.ops.ferrogemm.attention(*inputs, None, 0.0, False, None, False):
-        with pytest.raises(RuntimeError, match="no backward pass"):
-            attend(a.detach(), a, a.detach())
+    with pytest.raises(RuntimeError, match="only first derivatives"):
+        torch.autograd.grad(attention(a, a, a, dropout_p=0.5).sum(), a, create_graph=True)
     with torch.no_grad():
         assert not attention(a, a, a).requires_grad
 

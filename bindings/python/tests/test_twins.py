@@ -596,7 +596,7 @@ def test_a_layer_with_no_room_leaves_the_call_to_pytorch(device, monkeypatch):
     def full(*_):
         raise MemoryError
 
-    monkeypatch.setattr("ferrogemm.torch._layers.eager_product", full)
+    monkeypatch.setattr("ferrogemm.torch._layers.eager_linear", full)
     layer, x = Linear(SIZE, SIZE, device=device), torch.randn(SIZE, device=device)
     assert torch.equal(layer(x), nn.functional.linear(x, layer.weight, layer.bias))
 

@@ -4,10 +4,20 @@
 what a PyTorch model needs.
 """
 
-from ._api import Activation, Precision, attention, explain, matmul, quantize
+from ._api import Activation, Precision, attention, attention_varlen, explain, matmul, quantize
 from ._native import VERSION as _VERSION
 from ._streams import trim
 from ._weights import Weights
 
-__all__ = ["Activation", "Precision", "Weights", "attention", "explain", "matmul", "quantize", "trim"]
+__all__ = [
+    "Activation",
+    "Precision",
+    "Weights",
+    "attention",
+    "attention_varlen",
+    "explain",
+    "matmul",
+    "quantize",
+    "trim",
+]
 __version__ = _VERSION

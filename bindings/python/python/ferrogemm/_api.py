@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from ._attention import attend
-from ._libraries import begin
+from ._attention import Inputs, Settings, attend, attend_packed
+from ._libraries import as_int32, begin
 from ._matmul import Extras, multiply
 from ._quantize import Block, block_sides, convert, quantized_dtype
 from ._weights import Weights
 
 Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["full", "split", "tf32", "fast_accumulation"]
+Window = tuple[int | None, int | None]
 Array = TypeVar("Array")
+
+# Once `ferrogemm.torch` is imported, these lead from a plain tensor's type to its functions. A call then spends no time
+# on finding out whose arrays it has.
+PLAIN_PRODUCT: dict[type, Callable[..., Any]] = {}
+PLAIN_ATTENTION: dict[type, Callable[..., Any]] = {}
 
 
 def matmul(
@@ -52,7 +60,8 @@ def matmul(
         gate: Shaped as `b`. The result is `activation(alpha * a @ gate) * (alpha * a @ b + ...) + residual`.
         residual: Broadcasts to the result, and takes the types of the bias.
         groups: The number of rows of `a`, `[m, k]`, for each matrix of `b`, `[groups, k, n]`, in int32 or int64. Rows
-            after the last group are zeros in a new result, and stay as they are in `out`.
+            after the last group are zeros in a new result, and stay as they are in `out`. If `b` is one matrix, the
+            groups cut k instead, as in `torch._grouped_mm`, and the result is `[groups, m, n]`.
         scale_a, scale_b, scale_gate: float32 factors of 8-bit operands, such as `quantize` gives.
 
     Raises:
@@ -89,6 +98,13 @@ def matmul(
             result = fused.matmul(a, b, bias, out, options, extras)  # type: ignore[arg-type, assignment]
         else:
             result = multiply(begin(a, b, bias, out, *extras), a, b, bias, out, options, extras)
+    elif (
+        type(a) in PLAIN_PRODUCT
+        and type(b) in PLAIN_PRODUCT
+        and (bias is None or type(bias) in PLAIN_PRODUCT)
+        and (out is None or type(out) in PLAIN_PRODUCT)
+    ):
+        result = PLAIN_PRODUCT[type(a)](a, b, bias, out, options)
     elif are_tensors(a, b, bias, out) and b is not None:
         import ferrogemm.torch._matmul as tensors
 
@@ -140,7 +156,7 @@ def quantize(x: Array, dtype: Any = "float8_e4m3fn", *, block: Block | None = No
 
 
 def attention(
-    query: Array,
+    query: Any,
     key: Any,
     value: Any,
     attn_mask: Any = None,
@@ -149,10 +165,17 @@ def attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Array:
+    window: Window | None = None,
+    key_lengths: Any = None,
+    pages: Any = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+) -> Any:
     """Returns `softmax(scale * query @ key.mT + attn_mask) @ value`, as PyTorch's `scaled_dot_product_attention` does.
 
-    It takes the same kinds of array as `matmul`, in float16, bfloat16 or float32, and has no backward pass.
+    It takes the same kinds of array as `matmul`, in float16, bfloat16 or float32. Tensors get gradients,
+    except through `pages`.
 
     Args:
         query: `[..., heads, L, E]`, with E up to 256. Axes before the last two broadcast, and may be left out.
@@ -162,29 +185,95 @@ def attention(
             type or of float32 is added to the scores. A query that sees no key gives zeros.
         dropout_p: The chance that a weight is dropped. It applies whenever it is above zero, and draws from the global
             generator of the arrays' library.
-        is_causal: Query `i` sees keys 0 to `i`, and of those only what the mask allows.
+        is_causal: Hides the keys after each query. Query `i` stands at key `i`, as in PyTorch. But with `window`,
+            `key_lengths` or `pages`, the last query stands at its sequence's last key, as in FlashAttention.
         scale: `1 / sqrt(E)` by default.
         enable_gqa: Lets each head of `key` and `value` serve a run of neighbouring query heads.
-
-    Raises:
-        RuntimeError: A plain tensor needs gradients. Other errors are as for `matmul`.
+        window: How many keys before its own a query sees, and how many after it. None or -1 leaves a side open.
+        key_lengths: `[batch]`, how many keys each sequence has.
+        pages: `[batch, pages per sequence]`. It makes `key` and `value` a cache, `[pages, heads, page size, E]`.
+        softcap: Replaces each scaled score `x` by `softcap * tanh(x / softcap)`, before the mask is added.
+        sinks: `[heads]`, a score that takes part in each softmax and has no value.
+        return_lse: Also returns the logarithm of each softmax's denominator, `[..., heads, L]` in float32.
 
     >>> import numpy as np
     >>> zeros, value = np.zeros((2, 1), np.float32), np.array([[1], [3]], np.float32)
     >>> attention(zeros, zeros, value, is_causal=True).tolist()
     [[1.0], [2.0]]
     """
-    if not 0 <= dropout_p <= 1:
-        raise ValueError(f"`dropout_p` is {dropout_p}; it must be from 0 to 1")
-    arguments = (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    result: Array
-    if are_tensors(query, key, value, attn_mask):
+    is_bare = attn_mask is window is key_lengths is pages is softcap is sinks is None and not (dropout_p or return_lse)
+    if is_bare and type(query) in PLAIN_ATTENTION and key is not None and value is not None:
+        result = PLAIN_ATTENTION[type(query)](query, key, value, is_causal, scale, enable_gqa)
+        if result is not None:
+            return result
+    from_first = is_causal and window is key_lengths is pages is None
+    inputs = Inputs(query, key, value, attn_mask, sinks, as_int32(key_lengths), as_int32(pages))
+    arguments = inputs, _settings(scale, is_causal, window, softcap, dropout_p), from_first, enable_gqa, return_lse
+    if are_tensors(*inputs):
         import ferrogemm.torch._attention as tensors
 
-        result = tensors.attention(*arguments)  # type: ignore[arg-type, assignment]
+        results = tensors.attention(*arguments)
     else:
-        result = attend(*arguments)
-    return result
+        results = attend(*arguments)
+    return results if return_lse else results[0]
+
+
+def attention_varlen(
+    q: Any,
+    k: Any,
+    v: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout_p: float = 0.0,
+    window: Window | None = None,
+    pages: Any = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """Attention within each of several sequences, which follow each other in arrays of `[tokens, heads, features]`.
+
+    `k` and `v` may have fewer heads than `q`. A sequence's last query stands at its last key. The log-sum-exp is
+    `[heads, tokens]`, and the other options are those of `attention`.
+
+    Args:
+        cu_seqlens_q, cu_seqlens_k: Where each sequence starts, from 0, and then where the last ends. Only the device
+            reads them. Queries after the last end give zeros.
+
+    >>> import numpy as np
+    >>> zeros, v = np.zeros((3, 1, 1), np.float32), np.array([1, 3, 8], np.float32).reshape(3, 1, 1)
+    >>> attention_varlen(zeros, zeros, v, [0, 2, 3], [0, 2, 3]).ravel().tolist()
+    [2.0, 2.0, 8.0]
+    """
+    if cu_seqlens_q is None or cu_seqlens_k is None:
+        raise TypeError("`cu_seqlens_q` and `cu_seqlens_k` must both be arrays")
+    inputs = Inputs(q, k, v, None, sinks, None, as_int32(pages), as_int32(cu_seqlens_q), as_int32(cu_seqlens_k))
+    arguments = inputs, _settings(scale, is_causal, window, softcap, dropout_p), return_lse
+    if are_tensors(*inputs):
+        import ferrogemm.torch._attention as tensors
+
+        results = tensors.attention_packed(*arguments)
+    else:
+        results = attend_packed(*arguments)
+    return results if return_lse else results[0]
+
+
+def _settings(
+    scale: float | None, is_causal: bool, window: Window | None, softcap: float | None, dropout_p: float
+) -> Settings:
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"`dropout_p` is {dropout_p}; it must be from 0 to 1")
+    if softcap is not None and not 0 <= softcap < math.inf:
+        raise ValueError(f"`softcap` is {softcap}; it must be finite and positive, or None")
+    before = after = None
+    if window is not None:
+        if not isinstance(window, tuple | list) or len(window) != 2 or any((side or 0) < -1 for side in window):
+            raise ValueError(f"`window` is {window}; give the keys before and after a query, each from 0 up or None")
+        before, after = (None if side == -1 else side for side in window)
+    return Settings(scale, before, 0 if is_causal else after, softcap or None, dropout_p)
 
 
 def are_tensors(first: object, *others: object) -> bool:

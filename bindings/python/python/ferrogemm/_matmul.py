@@ -26,12 +26,14 @@ class Extras(NamedTuple):
 
 
 def product_shape(a: Shape, b: Shape, extras: Extras | None = None) -> Shape:
-    """NumPy's rule. A vector adds no axis to the result, and nor do groups."""
+    """NumPy's rule. A vector adds no axis to the result, and groups add one only if they cut k."""
     if extras and extras.groups is not None:
+        if len(a) == len(b) == 2 and len(extras.groups.shape) == 1:
+            return (*extras.groups.shape, *product_shape(a, b))
         if len(a) != 2 or len(b) != 3 or tuple(extras.groups.shape) != (b[0],):
             raise ValueError(
                 f"`a` has the shape {tuple(a)}, `b` {tuple(b)} and `groups` {tuple(extras.groups.shape)}; they must be"
-                " [m, k], [groups, k, n] and [groups]"
+                " [m, k], [groups, k, n] or [k, n], and [groups]"
             )
         return product_shape(a, b)[1:]
     if not a or not b:
@@ -90,7 +92,7 @@ def multiply(
         raise with_advice(error, "float64", a=left, b=right, bias=term, **others) from None
     if explains:
         return reasons
-    if is_new and groups:
+    if is_new and groups and len(target.shape) == 2:
         _native.zero_past_groups(call.stream, groups, target)
     call.finish()
     return call.result(out) if is_new else out

@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
+from ._attention import Inputs, Settings
 from ._matmul import Extras, Options
 from ._operand import Operand
 from ._streams import Allocator
@@ -80,9 +81,15 @@ class Weights:
 @final
 class Tensors:
     def __new__(
-        cls, dtypes: dict[Any, str], current_handle: Callable[[int], int], borrow: Callable[[int, int], Stream]
+        cls,
+        dtypes: dict[Any, str],
+        current_handle: Callable[[int], int],
+        borrow: Callable[[int, int], Stream],
+        current_device: Callable[[], int],
+        allocate: Callable[..., Any],
     ) -> Tensors: ...
-    def product(self, a: Any, b: Any, bias: Any, options: Options) -> Any: ...
+    def product(self, a: Any, b: Any, bias: Any, options: Options, transposed: bool) -> Any: ...
+    def attention(self, inputs: tuple[Any, Any, Any], is_causal: bool, scale: float | None, gqa: bool, /) -> Any: ...
     def product_into(self, a: Any, b: Any, bias: Any, out: Any, options: Options) -> bool: ...
     def product_with_weights(
         self, a: Any, b: Weights, gate: Weights | None, bias: Any, residual: Any, options: Options
@@ -103,14 +110,13 @@ def zero_past_groups(stream: Stream, groups: Operand, out: Operand) -> None: ...
 def quantize(stream: Stream, x: Operand, values: Operand, scales: Operand) -> None: ...
 def may_overlap(input: Operand, out: Operand) -> bool: ...
 def copy(stream: Stream, source: Operand, out: Operand) -> None: ...
-def attention(
+def attention(stream: Stream, inputs: Inputs, settings: Settings, out: Operand, lse: Operand | None) -> None: ...
+def attention_backward(
     stream: Stream,
-    inputs: tuple[Operand, Operand, Operand],
-    mask: Operand | None,
-    out: Operand,
-    lse: Operand | None,
-    scale: float | None,
-    lookahead: int | None,
+    inputs: Inputs,
+    settings: Settings,
+    results: tuple[Operand | None, ...],
+    gradients: tuple[Operand | None, ...],
 ) -> None: ...
 def rms_norm(stream: Stream, inputs: _Operands, outputs: _Operands, eps: float) -> None: ...
 def rms_norm_backward(stream: Stream, inputs: _Operands, outputs: _Operands, eps: float) -> None: ...

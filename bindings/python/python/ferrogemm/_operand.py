@@ -73,6 +73,15 @@ class Operand(NamedTuple):
         address = self.address + start * self.strides[axis] * itemsize(self.dtype)
         return Operand(address, self.dtype, tuple(shape), self.strides)
 
+    def unsqueeze(self) -> Operand:
+        """Adds a last axis, of size 1."""
+        return Operand(self.address, self.dtype, (*self.shape, 1), (*self.strides, 0))
+
+    def pick(self, *axes: int) -> Operand:
+        """Keeps these axes, in this order, and the first index of each other."""
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+        return Operand(self.address, self.dtype, shape, strides)
+
     def broadcast(self, name: str, shape: Shape) -> Operand:
         """Repeats axes of size 1, and adds leading axes, to fill `shape`."""
         if self.shape == shape:

@@ -28,6 +28,8 @@ def as_int32(counts: Any) -> Any:
 
     What is out of range stays so, for the kernel to report.
     """
+    if counts is None:
+        return None
     if isinstance(counts, list | tuple):
         counts = np.asarray(counts, None if counts else np.int32)
     if not str(getattr(counts, "dtype", "")).endswith("int64") or not hasattr(counts, "clip"):

@@ -17,6 +17,7 @@ _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 
 # `torch.cuda.current_stream` takes several microseconds to wrap this handle. A build without CUDA has no such function.
 _current_handle: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 
 
 class _Allocator(Allocator):
@@ -49,6 +50,9 @@ SHORT_CUT = Tensors(
     {TORCH_DTYPES[name]: name for name in ("float16", "bfloat16", "float32", "float64")},
     _current_handle,
     borrowed_stream,
+    _current_device,
+    # What the code from `torch.compile` allocates with.
+    torch._C._dynamo.guards._empty_strided_cuda,
 )
 
 

@@ -9,7 +9,7 @@ import torch
 if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
     raise ImportError(f"ferrogemm needs PyTorch 2.4 or later, and this is {torch.__version__}")
 
-from .._api import attention, matmul
+from .._api import attention, attention_varlen, matmul
 from . import _attention, _fused, _quantize  # noqa: F401
 from ._layers import Linear, linear
 from ._loss import linear_cross_entropy
@@ -22,6 +22,7 @@ __all__ = [
     "Linear",
     "add_rms_norm",
     "attention",
+    "attention_varlen",
     "linear",
     "linear_cross_entropy",
     "matmul",

@@ -27,9 +27,9 @@ from torch.utils._device import DeviceContext
 
 LIBRARY = torch.library.Library("ferrogemm", "DEF")
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # What a tracer puts in the place of a plain tensor.
-_TRACED_TYPES = (*_PLAIN_TYPES, FakeTensor, FunctionalTensor)
+_TRACED_TYPES = (*PLAIN_TYPES, FakeTensor, FunctionalTensor)
 
 
 def is_eager(*tensors: Tensor | None) -> bool:
@@ -52,7 +52,7 @@ def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
     try:
         for tensor in tensors:
             if tensor is not None and (
-                type(tensor) not in _PLAIN_TYPES
+                type(tensor) not in PLAIN_TYPES
                 or tensor.is_nested
                 or (not tensor.data_ptr() and (tensor.numel() or tensor.is_meta))
             ):

@@ -1,14 +1,9 @@
-"""Our functions in terms of PyTorch's own operators, for the calls that we cannot run."""
+"""Products in terms of PyTorch's own operators, for the calls that we cannot run."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.nn import functional
 
 from .._libraries.torch import TORCH_DTYPES, dtype_name
 from .._matmul import Extras, Options, product_dtype, product_shape
@@ -53,47 +48,17 @@ def matmul(
 def _product(a: Tensor, b: Tensor, groups: Tensor | None) -> Tensor:
     if groups is None:
         return torch.matmul(a, b)
+    if b.dim() == 2:
+        return torch.stack([x.mT @ y for x, y in zip(_split(a.mT, groups), _split(b, groups), strict=True)])[:-1]
     *parts, rest = _split(a, groups)
     products = [part @ matrix for part, matrix in zip(parts, b.unbind(), strict=True)]
     return torch.cat([*products, (products[0] if products else a).new_zeros(len(rest), b.shape[-1])])
-
-
-def products_of_groups(a: Tensor, b: Tensor, groups: Tensor) -> Tensor:
-    """For each group, the transpose of its rows of `a` times its rows of `b`."""
-    with torch._C._DisableAutocast():
-        return torch.stack([x.mT @ y for x, y in zip(_split(a, groups), _split(b, groups), strict=True)])[:-1]
 
 
 def _split(rows: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
     """Each group's rows, and then those that are left. This waits for the sizes."""
     sizes = groups.tolist()
     if min(sizes, default=0) < 0 or sum(sizes) > len(rows):
-        raise ValueError(f"`groups` holds {sizes}; none may be negative, nor their sum above the {len(rows)} rows")
+        raise ValueError(f"`groups` holds {sizes}; none may be negative, nor their sum above {len(rows)}")
     parts: tuple[Tensor, ...] = rows.split([*sizes, len(rows) - sum(sizes)])
     return parts
-
-
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    dropout_p: float,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Tensor:
-    # PyTorch takes a mask or `is_causal`, not both.
-    if is_causal and mask is not None:
-        if type(mask) not in (Tensor, torch.nn.Parameter, FakeTensor):
-            raise ValueError(
-                f"`attn_mask` is a {type(mask).__name__}, which may not hold its values, so `is_causal` cannot be"
-                " combined with it; leave `is_causal` out, or give a plain tensor"
-            )
-        visible = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool, device=mask.device).tril()
-        mask, is_causal = mask & visible if mask.dtype == torch.bool else mask.where(visible, -math.inf), False
-    # PyTorch 2.4 lacks this option.
-    grouping: dict[str, Any] = {"enable_gqa": True} if enable_gqa else {}
-    return functional.scaled_dot_product_attention(
-        query, key, value, mask, dropout_p, is_causal, scale=scale, **grouping
-    )

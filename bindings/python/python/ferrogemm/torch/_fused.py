@@ -110,59 +110,31 @@ class _WithResidual(torch.autograd.Function):
 
 
 class _ByGroup(torch.autograd.Function):
-    """Each group's rows of `a` times its matrix of `b`."""
+    """A bare grouped product. Where groups cut the rows, they cut k in the gradient of `b`, and the other way round."""
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, groups: Tensor, options: Options) -> Tensor:
         wants_a, wants_b = ctx.needs_input_grad[:2]
         ctx.save_for_backward(a if wants_b else None, b if wants_a else None, groups)
-        ctx.options, ctx.b_is_transposed = options, b.stride(1) == 1 and b.stride(2) != 1
+        ctx.options, ctx.b_is_transposed = options, b.stride(-2) == 1 and b.stride(-1) != 1
         return matmul(a, b, None, None, options, Extras(groups=groups))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (a, b, groups), grad, grad_a, grad_b = ctx.saved_tensors, grads[0], None, None
-        with torch._C._DisableAutocast():
-            if b is not None:
-                grad_a = matmul(grad, b.mT, None, None, ctx.options, Extras(groups=groups))
+
+        def product(left: Tensor, right: Tensor) -> Tensor:
+            with torch._C._DisableAutocast():
+                return matmul(left, right, None, None, ctx.options, Extras(groups=groups))
+
+        cuts_k = grad.dim() == 3
+        if b is not None:
+            grad_a = product(b, grad.mT).mT if cuts_k else product(grad, b.mT)
+        if a is not None:
             # A gradient that is laid out as its weight is accumulated with no copy.
-            if a is not None and ctx.b_is_transposed:
-                grad_b = _OfGroups.apply(grad, a, groups, ctx.options).mT
-            elif a is not None:
-                grad_b = _OfGroups.apply(a, grad, groups, ctx.options)
+            grad_b = product(grad.mT, a).mT if ctx.b_is_transposed and not cuts_k else product(a.mT, grad)
         return grad_a, grad_b, None, None
 
-
-class _OfGroups(torch.autograd.Function):
-    """For each group, the transpose of its rows of `a` times its rows of `b`: the experts' weight gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, groups: Tensor, options: Options) -> Any:
-        ctx.save_for_backward(a, b, groups)
-        ctx.options = options
-        if is_eager(a, b, groups):
-            return _run_of_groups(a, b, groups, options[0], options[3])
-        if is_recorded(a, b, groups):
-            return _OF_GROUPS(a, b, groups, options[0], options[3])
-        return _fallback.products_of_groups(a, b, groups) * options[0]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        a, b, groups = ctx.saved_tensors
-        with torch._C._DisableAutocast():
-            grad_a = matmul(b, grads[0].mT, None, None, ctx.options, Extras(groups=groups))
-            return grad_a, matmul(a, grads[0], None, None, ctx.options, Extras(groups=groups)), None, None
-
-
-def _run_of_groups(a: Tensor, b: Tensor, groups: Tensor, alpha: float, precision: str) -> Any:
-    return _fallback.products_of_groups(a, b, groups) * alpha
-
-
-_OF_GROUPS = define(
-    "products_of_groups(Tensor a, Tensor b, Tensor groups, float alpha, str precision) -> Tensor",
-    _run_of_groups,
-    lambda a, b, groups, *_: a.new_empty(groups.shape[0], a.shape[1], b.shape[1]),
-)
 
 _TENSORS = (
     "Tensor a, Tensor b, Tensor? bias, Tensor? gate, Tensor? residual, Tensor? groups, Tensor? scale_a,"

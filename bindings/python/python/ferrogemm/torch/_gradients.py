@@ -42,10 +42,17 @@ def save(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, options: Options, 
 def gradients(ctx: Any, grad: Tensor, matmul: Matmul) -> list[Tensor | None]:
     """Those of `a`, `b` and the bias. They are made by `matmul` wherever they may need gradients of their own."""
     a, b, extra = ctx.saved_tensors
-    (alpha, _, activation, precision), a_shape, b_shape, bias_shape, b_is_transposed = ctx.facts
-    if bias_shape is None:
+    if ctx.facts[3] is None:
         a, b = b, a
-    wants_a, wants_b, wants_bias = ctx.needs_input_grad[:3]
+    return gradients_of((a, b, extra), ctx.facts, ctx.needs_input_grad, grad, matmul)
+
+
+def gradients_of(
+    saved: tuple[Any, Any, Any], facts: tuple[Any, ...], wants: tuple[bool, ...], grad: Tensor, matmul: Matmul
+) -> list[Tensor | None]:
+    a, b, extra = saved
+    (alpha, _, activation, precision), a_shape, b_shape, bias_shape, b_is_transposed = facts
+    wants_a, wants_b, wants_bias = wants[:3]
     options = (alpha, 0.0, "identity", "full" if precision == "fast_accumulation" else precision)
 
     def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from .._api import Precision
 from ._autocast import autocast, cast_dtype
 from ._dispatch import LIBRARY, is_eager, is_recorded
-from ._matmul import eager_product, matmul, recorded_product
+from ._matmul import eager_linear, eager_product, matmul, recorded_product
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 _MOST_AXES = 8
@@ -28,7 +28,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, precisi
     options = (1.0, 0.0, "identity", precision)
     if is_eager(input, weight, bias):
         if not torch._C._is_any_autocast_enabled():
-            return eager_product(input, weight.t(), bias, options)
+            return eager_linear(input, weight, bias, options)
         # Autocast keeps the cast of a weight, but not that of its transpose.
         weight = autocast(weight)
     elif not is_recorded(input, weight, bias):
@@ -111,7 +111,7 @@ def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
     if casting:
         x, weight, bias = autocast(x), autocast(weight), autocast(bias)
     try:
-        output = eager_product(x, weight.t() if transposed else weight, bias, (1.0, 0.0, "identity", precision))
+        output = (eager_linear if transposed else eager_product)(x, weight, bias, (1.0, 0.0, "identity", precision))
     except (ValueError, MemoryError):
         return None
     return output if shape is None else output.unflatten(0, shape)

@@ -7,14 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._api import PLAIN_PRODUCT
 from .._libraries.torch import SHORT_CUT, TORCH_DTYPES, TorchCall, dtype_name
 from .._matmul import Options, multiply, product_dtype, product_shape
 from . import _fallback
 from ._autocast import autocast, register_autocast
-from ._dispatch import define, is_eager, is_recorded, needs_gradient
-from ._gradients import gradients, save
+from ._dispatch import PLAIN_TYPES, define, is_eager, is_recorded, needs_gradient
+from ._gradients import gradients, gradients_of, save
 
 NO_GRADIENTS_WITH_OUT = "a product with `out` has no gradients; leave `out` out, or call it under torch.no_grad()"
+# The innermost hooks for saved tensors, or None. PyTorch has had this since 2.8; before, there may always be some.
+saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: ())
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options) -> Tensor:
@@ -37,6 +40,17 @@ def eager_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -
     return result
 
 
+def eager_linear(x: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    """The same for `x @ weight.T` with no activation. It spares the time of a view, and of its node in the graph."""
+    if not needs_gradient(x, weight, bias):
+        result: Tensor = _run(x, weight, bias, options, True)
+    elif weight.dim() == 2 and saved_tensor_hooks(True) is None:
+        result = _run_linear_with_gradients(x, weight, bias, options)
+    else:
+        result = _run_with_gradients(x, weight.t(), bias, options)
+    return result
+
+
 def recorded_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
     """For a call that `is_recorded`."""
     result: Tensor = _OPERATOR(a, b, bias, options[0], *options[2:])
@@ -55,17 +69,19 @@ def _multiply_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, optio
     return out
 
 
-def _run(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Any:
+def _run(a: Tensor, b: Tensor, bias: Tensor | None, options: Options, transposed: bool = False) -> Any:
     try:
-        result = SHORT_CUT.product(a, b, bias, options)
-        return multiply(TorchCall(a), a, b, bias, None, options) if result is None else result
+        result = SHORT_CUT.product(a, b, bias, options, transposed)
+        if result is not None:
+            return result
+        return multiply(TorchCall(a), a, b.t() if transposed else b, bias, None, options)
     except MemoryError:
         # Scratch comes from the driver, and PyTorch's pool may be sitting on all that is free.
         torch.cuda.empty_cache()
     except TypeError:
         # The general way refuses it too, and gives advice.
         pass
-    return multiply(TorchCall(a), a, b, bias, None, options)
+    return multiply(TorchCall(a), a, b.t() if transposed else b, bias, None, options)
 
 
 def _run_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, *options: Any) -> None:
@@ -100,8 +116,30 @@ class _Product(torch.autograd.Function):
         return *gradients(ctx, grads[0], matmul), None
 
 
+class _Linear(torch.autograd.Function):
+    """The same for a transposed matrix, where no checkpoint compares what is saved with what PyTorch would."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Any:
+        wants = ctx.needs_input_grad
+        ctx.save_for_backward(x if wants[1] else None, weight if wants[0] else None)
+        ctx.facts = options, x.shape, weight.shape, None if bias is None else bias.shape, weight.stride()
+        return _run(x, weight, bias, options, True)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (options, x_shape, (n, k), bias_shape, strides) = ctx.saved_tensors, ctx.facts
+        saved, facts = (x, None if weight is None else weight.t(), None), (options, x_shape, (k, n), bias_shape)
+        is_transposed = strides[1] == 1 and strides[0] != 1
+        of_x, of_weight, of_bias = gradients_of(saved, (*facts, is_transposed), ctx.needs_input_grad, grads[0], matmul)
+        # As in the backward pass of a view, a subclass goes no further.
+        with torch._C.DisableTorchFunctionSubclass():
+            return of_x, None if of_weight is None else of_weight.t(), of_bias, None
+
+
 # `Function.apply` only adds some microseconds of preparation for `torch.func`, which `is_eager` rules out.
 _run_with_gradients = super(torch.autograd.Function, _Product).apply  # type: ignore[attr-defined]
+_run_linear_with_gradients = super(torch.autograd.Function, _Linear).apply  # type: ignore[attr-defined]
 
 
 def _run_operator(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> Any:
@@ -134,3 +172,5 @@ _OPERATOR_INTO = define(
     _run_into,
     lambda *_: None,
 )
+
+PLAIN_PRODUCT.update(dict.fromkeys(PLAIN_TYPES, matmul))
