@@ -8,7 +8,7 @@ use crate::ptx::memory::load_if;
 /// How many keys a sequence has. A length out of range is reported, and moved to the nearest that is in range.
 ///
 /// # Safety
-/// `p` describes live memory, and has this sequence. The kernel ahead has ended.
+/// `p` describes live memory, and has this sequence. If it has lengths, the kernel ahead has ended.
 #[inline(always)]
 pub unsafe fn length(p: &Problem, sequence: u32) -> u32 {
     if p.lengths.address == 0 {

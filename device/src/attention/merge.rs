@@ -5,67 +5,93 @@ use super::element;
 use super::softmax::Softmax;
 use super::splits::{Splits, divide, slot};
 use super::work::{Query, partial};
-use crate::abi::attention::tiled::Params;
+use crate::abi::attention::tiled::{MERGE_COLUMNS, Params};
 use crate::number::{Number, Real};
-use crate::ptx::float::keep_rolled;
-use crate::ptx::grid;
+use crate::ptx::float::{hidden, keep_rolled, opaque_address};
 use crate::ptx::memory::load_if;
+use crate::ptx::{grid, warp};
 use cuda_std::thread;
 
-/// Partial results whose loads are in flight together.
-const BATCH: usize = 16;
+/// Partial results whose loads are in flight together: enough that one round trip to L2 serves a long sequence.
+const BATCH: usize = 64;
+/// Those that do not exist are skipped in runs of this many.
+const RUN: usize = 8;
 
-/// Merges one row.
+/// Merges some columns of one row.
 ///
 /// # Safety
 /// The launch is as its row says, and follows one of a tiled kernel with the same `params`.
 #[inline(always)]
 pub unsafe fn run(params: &Params) {
-    let (p, column) = (&params.problem, 2 * thread::thread_idx_x());
+    let (p, column) = (&params.problem, thread::block_idx_y() * MERGE_COLUMNS + thread::thread_idx_x());
     let (rest, row) = divide(thread::block_idx_x(), p.rows());
     let (sequence, kv_head) = p.kv_heads.divide(rest);
-    grid::wait_for_previous();
-    grid::release_next();
-    // SAFETY: the tiled kernel has ended, and had the same live parameters, with splits.
+    if p.lengths.address != 0 {
+        grid::wait_for_previous();
+    }
+    // SAFETY: the tiled kernel had the same live parameters, with splits. If there are lengths, it has ended.
     let splits = unsafe { Splits::new(params) };
     let grains = splits.grains_of(sequence);
     let start = splits.start_of(sequence) + kv_head * grains;
     let first_split = divide(start, splits.grains).0;
     let partials = divide(start + grains - 1, splits.grains).0 + 1 - first_split;
+    let (first_address, stride) =
+        (partial(params, slot(first_split, true), row), partial(params, 2, 0) - params.partials);
+    let address = |index: u32| first_address + if index == 0 { stride / 2 } else { u64::from(index) * stride };
+    grid::wait_for_previous_after(partials ^ first_address as u32);
+    grid::release_next();
     // A head that one CTA had to itself is in the output already.
     if partials == 1 {
         return;
     }
 
-    let (mut softmax, mut values) = (Softmax::EMPTY, [0.0f32; 2]);
+    // Each lane weighs two partial results of a batch for the whole warp.
+    let (mut softmax, mut value) = (Softmax::EMPTY, 0.0f32);
     for batch in 0..partials.div_ceil(BATCH as u32) {
         keep_rolled();
-        let first = batch * BATCH as u32;
-        let mut loaded = [[[0; 4]; 2]; BATCH];
-        for i in 0..BATCH {
-            let index = first + i as u32;
-            let (exists, address) = (index < partials, partial(params, slot(first_split + index, index != 0), row));
-            let own = address + u64::from(8 + 4 * column);
-            // SAFETY: each split wrote its partial result, which has an even number of columns.
-            loaded[i] = unsafe { [load_if(exists, address, 8), load_if(exists & (column < p.value_size), own, 8)] };
+        let (first, mut own, mut values) = (hidden(batch) * BATCH as u32, [Softmax::EMPTY; 2], [0.0; BATCH]);
+        let left = warp::from_lane(partials - first, 0);
+        let has_run = |run: usize| ((run * RUN) as u32) < left;
+        // SAFETY: each split wrote its partial result, and only those that exist are read.
+        unsafe {
+            let indices = [first + warp::lane(), first + 32 + warp::lane()];
+            let summaries = [0, 1].map(|half| load_if(indices[half] < partials, address(indices[half]), 8));
+            let count = hidden(if column < p.value_size { left } else { 0 });
+            let (offset, mut next) = (u64::from(8 + 4 * column), first_address + u64::from(first) * stride);
+            values[0] = f32::unpack(load_if(count != 0, address(first) + offset, 4), 0);
+            next += offset;
+            for run in 0..BATCH / RUN {
+                if has_run(run) {
+                    for i in (run * RUN).max(1)..(run + 1) * RUN {
+                        next = opaque_address(next + stride);
+                        values[i] = f32::unpack(load_if((i as u32) < count, next, 4), 0);
+                    }
+                }
+            }
+            for half in 0..2 {
+                if indices[half] < partials {
+                    own[half] = Softmax { max: f32::unpack(summaries[half], 0), sum: f32::unpack(summaries[half], 1) };
+                }
+            }
         }
-        for i in 0..BATCH {
-            let [summary, theirs] = loaded[i];
-            let max = if first + (i as u32) < partials { f32::unpack(summary, 0) } else { f32::NEG_INFINITY };
-            let factors = softmax.absorb(Softmax { max, sum: f32::unpack(summary, 1) }, &p.scale);
-            for e in 0..2 {
-                values[e] = f32::unpack(theirs, e).fma(factors[1], values[e] * factors[0]);
+        value *= softmax.raise(warp::combine(own[0].max.max(own[1].max), 32, f32::max), &p.scale);
+        let weights = [softmax.weight(own[0].max, &p.scale), softmax.weight(own[1].max, &p.scale)];
+        softmax.sum += own[0].sum * weights[0] + own[1].sum * weights[1];
+        for run in 0..BATCH / RUN {
+            if has_run(run) {
+                for i in run * RUN..(run + 1) * RUN {
+                    value =
+                        values[i].fma(f32::from_bits(warp::from_lane(weights[i / 32].to_bits(), i as u32 % 32)), value);
+                }
             }
         }
     }
+    softmax.sum = warp::combine(softmax.sum, 32, |a, b| a + b);
 
     let query = Query::grouped(p, sequence, kv_head, row);
-    // SAFETY: the row is this CTA's, and the columns this thread's.
+    // SAFETY: the row exists, and the column is this thread's.
     unsafe {
         let factor = query.conclude(p, &softmax, column == 0);
-        for e in 0..2 {
-            let (column, value) = (column + e as u32, values[e] * factor);
-            element::store(p.dtype, column < p.value_size, query.at(&p.out, column), value);
-        }
+        element::store(p.dtype, column < p.value_size, query.at(&p.out, column), value * factor);
     }
 }

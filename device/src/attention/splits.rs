@@ -20,7 +20,7 @@ pub struct Splits<'a> {
 
 impl<'a> Splits<'a> {
     /// # Safety
-    /// `params` describes live memory, and has splits. The kernel ahead has ended.
+    /// `params` describes live memory, and has splits. If it has lengths, the kernel ahead has ended.
     #[inline(always)]
     pub unsafe fn new(params: &'a Params) -> Self {
         let p = &params.problem;

@@ -97,11 +97,12 @@ pub struct Outlet {
 pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stowed)) {
     let (p, is_split) = (&params.problem, params.partials != 0);
     let (index, _) = params.tiles.divide(thread::block_idx_x());
-    grid::wait_for_previous();
-    grid::release_next();
+    if (p.lengths.address != 0) | p.is_packed() {
+        grid::wait_for_previous();
+    }
 
     let mut split = match is_split {
-        // SAFETY: the parameters are live and have splits, and the kernel ahead has ended.
+        // SAFETY: the parameters are live and have splits, and any lengths are ready.
         true => unsafe { Splits::new(params) }.cut(index),
         false => Split { head: index, offset: 0, left: 1 },
     };
@@ -109,7 +110,7 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stow
         keep_rolled();
         // Through a shuffle, or all that follows from it would be kept in registers from part to part.
         let (index, turn) = params.tiles.divide(warp::from_lane(thread::block_idx_x(), 0));
-        // SAFETY: the whole warp is here, the problem is live, and the kernel ahead has ended.
+        // SAFETY: the whole warp is here, the problem is live, and any lengths or starts are ready.
         let Some((sequence, kv_head, tile)) = (unsafe { locate_tile(params, rows, split.head, turn) }) else { return };
         let (first_row, grains) = (tile * rows, grains(p, sequence.keys));
         let mut work = Work { sequence, kv_head, first_row, keys: Span { start: 0, end: 0 }, slot: WHOLE };
@@ -119,6 +120,8 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stow
         work.keys = seen.within(Span { start, end: start + taken * GRAIN });
         work.slot = if taken == grains { WHOLE } else { splits::slot(index, split.offset != 0) };
         let stowed = work.stow([split.head + 1, split.left.saturating_sub(taken)]);
+        grid::wait_for_previous_after(stowed.own);
+        grid::release_next();
         compute(&stowed);
         split = Split { head: stowed.number(8), offset: 0, left: stowed.number(9) };
     }
@@ -128,8 +131,8 @@ pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stow
 /// Later rows see more keys under a causal mask, so they start first.
 ///
 /// # Safety
-/// The whole warp calls it. `params` describes live memory, and the kernel ahead has ended. The head exists: it counts
-/// through all sequences, unless they are packed.
+/// The whole warp calls it. `params` describes live memory, and any lengths or starts are ready. The head exists: it
+/// counts through all sequences, unless they are packed.
 #[inline(always)]
 unsafe fn locate_tile(params: &Params, rows: u32, head: u32, turn: u32) -> Option<(Sequence, u32, u32)> {
     let p = &params.problem;

@@ -8,7 +8,8 @@ use crate::costs::Machine;
 use crate::tensor_map::TensorMapDescription;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::hopper::{
-    Array, GROUP_ROWS, Params, SLAB_WIDTH, Schedule, Shape, VARIANTS, Variant, WARP_ROWS,
+    Array, GROUP_ROWS, JOIN, JOIN_THREADS, Join, Params, Pieces, SLAB_WIDTH, Schedule, Shape, VARIANTS, Variant,
+    WARP_ROWS,
 };
 use ferrogemm_kernels::abi::{DType, Divisor, Matrix, TensorMap};
 use std::fmt;
@@ -20,6 +21,8 @@ const SHARE_OF_L2: f64 = 0.33;
 pub(super) struct Setup {
     variant: &'static Variant,
     repacks: Repacks,
+    /// Into how many pieces each tile is cut, if it is.
+    pub pieces: Option<u32>,
 }
 
 /// Offers the narrowest kernels that hold the heads, if the TMA can move every array or a copy of it.
@@ -37,8 +40,12 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
         return;
     }
     for variant in suitable.filter(|variant| variant.shape.width == width) {
-        let (setup, kernel) = (Setup { variant, repacks }, &variant.kernel);
-        offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
+        let (whole, kernel) = (Setup { variant, repacks, pieces: None }, &variant.kernel);
+        let cuts = whole.useful_cuts(problem, machine).map(|pieces| Setup { pieces: Some(pieces), ..whole });
+        let room = scratch_limit - repacks.scratch_bytes(problem);
+        for setup in [whole].into_iter().chain(cuts.filter(|cut| cut.scratch_bytes(problem) <= room)) {
+            offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
+        }
     }
 }
 
@@ -50,6 +57,11 @@ fn pages_suit_tma(problem: &Problem) -> bool {
 /// As in [`Params::page_box`]: the most keys that divide both a page and a step.
 fn page_box(problem: &Problem, shape: &Shape) -> u32 {
     if problem.pages.address == 0 { 1 } else { 1 << (problem.page_size.get() | shape.keys).trailing_zeros() }
+}
+
+/// The rows of all heads of all sequences, which are not packed.
+fn rows(problem: &Problem) -> u32 {
+    problem.sequences * problem.heads() * problem.queries
 }
 
 /// One of Q, K, V and the output.
@@ -163,6 +175,29 @@ impl Setup {
         problem.heads() * if problem.is_packed() { tiles + sequences } else { tiles * sequences }
     }
 
+    /// The numbers of pieces that just fill one round of the SMs, or failing that two or three.
+    fn useful_cuts(&self, problem: &Problem, machine: Machine) -> impl Iterator<Item = u32> + use<> {
+        let (items, sms) = (self.items(problem), machine.limits.multiprocessors);
+        let most = if problem.is_packed() { 1 } else { self.steps(problem)[1] / 2 };
+        let mut last = 1;
+        let cuts = (1..=3).map(move |rounds| (rounds * sms / items).min(most));
+        cuts.filter(move |&pieces| pieces > std::mem::replace(&mut last, pieces).max(1)).take(if 4 * items <= sms {
+            1
+        } else {
+            2
+        })
+    }
+
+    fn pieces_at(&self, problem: &Problem, address: u64) -> Pieces {
+        let (count, vectors) = (Divisor::new(self.pieces.unwrap_or(1)), Divisor::new(problem.value_size.div_ceil(4)));
+        Pieces { address, count, vectors }
+    }
+
+    /// For the partial results of pieces.
+    fn scratch_bytes(&self, problem: &Problem) -> usize {
+        self.pieces.map_or(0, |_| self.pieces_at(problem, 0).at(rows(problem), 0) as usize)
+    }
+
     /// The steps of a head's first tile, and of its last.
     fn steps(&self, problem: &Problem) -> [u32; 2] {
         let shape = self.variant.shape;
@@ -184,10 +219,13 @@ impl Setup {
         let (copies, problem) = (self.repacks.seconds(problem, machine), &plan::evened(problem));
         let score = costs.score_product * f64::from(shape.width + shape.value_width) / 2.0 + costs.score_softmax;
         let step = costs.step + score * f64::from(shape.rows() * shape.keys);
-        let [first, last] = self.steps(problem).map(|steps| costs.tile + f64::from(steps) * step);
-        let rounds = self.items(problem).div_ceil(limits.multiprocessors);
+        let pieces = self.pieces.unwrap_or(1);
+        let [first, last] = self.steps(problem).map(|steps| costs.tile + f64::from(steps.div_ceil(pieces)) * step);
+        let rounds = (self.items(problem) * pieces).div_ceil(limits.multiprocessors);
+        let partials = self.scratch_bytes(problem) as f64 / (costs.partial_rate * f64::from(limits.multiprocessors));
+        let joining = if pieces > 1 { 1e-6 * costs.join_launch + partials / limits.clock_hz } else { 0.0 };
         let busiest = (f64::from(rounds) * (first + last) / 2.0).max(first).max(last);
-        copies + 1e-6 * costs.launch + (costs.cta + busiest) / limits.clock_hz
+        copies + joining + 1e-6 * costs.launch + (costs.cta + busiest) / limits.clock_hz
     }
 
     fn schedule(&self, call: &mut Call, problem: &Problem, ctas: u32) -> Result<Schedule> {
@@ -198,7 +236,7 @@ impl Setup {
         let fitting = if uneven { section_keys / problem.keys.max(1) } else { 1 };
         let section = fitting.max(1).saturating_mul(problem.group.get()).min(heads);
         Ok(Schedule {
-            counter: if uneven && items > 2 * ctas { call.counters(1)? } else { 0 },
+            counter: if uneven && items * self.pieces.unwrap_or(1) > 2 * ctas { call.counters(1)? } else { 0 },
             items,
             section: Divisor::new(section * tiles),
             section_heads: [section, (heads % section).max(1)].map(Divisor::new),
@@ -209,8 +247,10 @@ impl Setup {
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
         let Variant { kernel, shape, .. } = self.variant;
-        let ctas = self.items(problem).min(call.limits().multiprocessors);
+        let ctas = (self.items(problem) * self.pieces.unwrap_or(1)).min(call.limits().multiprocessors);
         let schedule = self.schedule(call, problem, ctas)?;
+        let partials = if self.pieces.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 };
+        let pieces = self.pieces_at(problem, partials);
         self.repacks.around(call, problem, |call, problem| {
             let (arrays, mut maps) = (arrays(problem), [TensorMap::default(); 4]);
             for array in [Array::Queries, Array::Keys, Array::Values, Array::Out] {
@@ -218,7 +258,14 @@ impl Setup {
             }
             let (batch_masks, page_box) = (arrays.each_ref().map(Tokens::batch_masks), page_box(problem, shape));
             let launch = Launch { shared_bytes: kernel.shared_bytes, ..Launch::new([ctas, 1, 1]) };
-            call.launch(kernel, launch, &Params { maps, batch_masks, page_box, schedule, problem: *problem })
+            call.launch(kernel, launch, &Params { maps, batch_masks, page_box, schedule, pieces, problem: *problem })?;
+            if self.pieces.is_some() {
+                let join =
+                    Join { pieces, queries: Divisor::new(problem.queries), heads: schedule.heads, problem: *problem };
+                let ctas = (rows(problem) * pieces.vectors.get()).div_ceil(JOIN_THREADS);
+                call.launch(&JOIN, Launch::new([ctas, 1, 1]), &join)?;
+            }
+            Ok(())
         })
     }
 }
@@ -226,6 +273,9 @@ impl Setup {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "in tiles of {}x{}", self.variant.shape.rows(), self.variant.shape.keys)?;
+        if let Some(pieces) = self.pieces {
+            write!(f, ", with split-KV in {pieces} pieces")?;
+        }
         f.write_str(if self.repacks == Repacks::default() { "" } else { ", on aligned copies" })
     }
 }

@@ -72,7 +72,10 @@ impl Plan {
 
     /// Tells it from the problem's other plans, in terms that do not change when the wording does.
     pub fn key(&self) -> String {
-        let splits = if let Setup::Tiled(setup) = self.setup { setup.splits } else { None };
+        let splits = match self.setup {
+            Setup::Tiled(setup) => setup.splits,
+            Setup::Hopper(setup) => setup.pieces,
+        };
         format!("{} {}", self.kernel.name, splits.unwrap_or(0))
     }
 

@@ -380,6 +380,10 @@ super::costs! {
         score_product: Clocks = 0.00108,
         /// A score's softmax.
         score_softmax: Clocks = 0.0305,
+        /// The launch of the kernel that joins the pieces of tiles.
+        join_launch: Microseconds = 2.5,
+        /// How fast an SM gets its partial results written and read again.
+        partial_rate: BytesPerClock = 9.0,
     }
 
     /// Attention on `mma.sync` and on CUDA cores.

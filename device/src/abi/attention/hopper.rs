@@ -47,6 +47,44 @@ impl Schedule {
     }
 }
 
+/// The cutting of each tile's steps into equal pieces, so that few tiles can fill a GPU. Packed sequences are not cut.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Pieces {
+    /// Where they leave their partial results, or 0 if a tile is one piece.
+    pub address: u64,
+    pub count: Divisor,
+    /// The vectors of four f32 that hold a row's values. One more comes first, with its greatest score and its sum.
+    pub vectors: Divisor,
+}
+
+impl Pieces {
+    /// The size of one partial result.
+    #[inline(always)]
+    pub fn bytes(&self) -> u32 {
+        16 * (1 + self.vectors.get())
+    }
+
+    /// The address of one `piece` of a `row`, which counts through all heads of all sequences.
+    #[inline(always)]
+    pub fn at(&self, row: u32, piece: u32) -> u64 {
+        self.address + (u64::from(row) * u64::from(self.count.get()) + u64::from(piece)) * u64::from(self.bytes())
+    }
+}
+
+/// The threads in a CTA of the kernel that joins the pieces.
+pub const JOIN_THREADS: u32 = 256;
+
+/// The launch of that kernel. It has a thread for each vector of each row, of which there are fewer than 2³¹.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Join {
+    pub pieces: Pieces,
+    pub queries: Divisor,
+    pub heads: Divisor,
+    pub problem: Problem,
+}
+
 /// What the TMA moves. Its axes are the head size, the tokens, the heads and the sequences.
 #[derive(Clone, Copy, Debug)]
 #[repr(usize)]
@@ -68,6 +106,7 @@ pub struct Params {
     /// The keys in one of the TMA's boxes, a power of two, if there are pages. Otherwise it is 1.
     pub page_box: u32,
     pub schedule: Schedule,
+    pub pieces: Pieces,
     pub problem: Problem,
 }
 
@@ -137,8 +176,8 @@ impl Shape {
         self.output_offset() + if self.stages_output { self.output_bytes(self.rows()) } else { 0 }
     }
 
-    /// Where a consumer's inbox lies: two barriers for its queries, and 32 bytes that say which they are.
+    /// Where a consumer's inbox lies: two barriers for its queries, and 48 bytes that say which they are.
     pub const fn inbox_offset(&self, consumer: u32) -> u32 {
-        self.barriers_offset() + 16 * MOST_STAGES + 48 * consumer
+        self.barriers_offset() + 16 * MOST_STAGES + 64 * consumer
     }
 }

@@ -6,6 +6,9 @@ use crate::abi::Divisor;
 /// Keys are shared out in runs of this many.
 pub const GRAIN: u32 = 128;
 
+/// The columns of a row that one CTA of the merge takes, a thread each.
+pub const MERGE_COLUMNS: u32 = 128;
+
 /// How many grains each head of a sequence of `length` keys counts for. One is for starting on it, which takes about as
 /// long.
 #[inline(always)]

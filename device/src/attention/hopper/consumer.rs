@@ -45,7 +45,7 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
         keys.release();
 
         loop {
-            let (mut step, mask) = (work.first_step(p, shape), Mask::new::<T>(problem, &work, first_row));
+            let (mut step, mask) = (work.step, Mask::new::<T>(problem, &work, first_row));
             own.release_queries_if(step.is_last());
             mask.apply::<T>(problem, &step, &mut scores);
             let (mut rows, mut started) = (Rows::new::<T>(&problem.scale, &mut scores, &mut weights), false);

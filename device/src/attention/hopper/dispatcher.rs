@@ -1,7 +1,7 @@
 //! The warp that chooses the CTA's tiles, tells the others of each, and loads its queries.
 
 use super::schedule::Items;
-use super::work::Work;
+use super::work::{Step, Work};
 use super::{Queries, Tile, inbox, note};
 use crate::abi::Policy;
 use crate::abi::attention::dropout::Salts;
@@ -28,8 +28,11 @@ pub unsafe fn run<T: Tile, const WIDTH: usize>(p: &Params) {
                 first_query: (tile * shape.rows()) as i32 - shape.spare_rows(sequence.queries) as i32,
                 queries: sequence.queries,
                 length: sequence.keys,
+                piece: items.piece(p),
+                step: Step::default(),
                 salts: Salts::default(),
             };
+            work.step = work.first_step(p, shape);
             if warp::elect() {
                 write::<T>(producer, work.note());
                 for_producer.barrier().arrive_if(true);
@@ -68,11 +71,10 @@ unsafe fn acquire<T: Tile, const WIDTH: usize>(reader: u32, round: u32) -> Empty
 /// # Safety
 /// One thread calls it, while the `reader`'s inbox is empty.
 #[inline(always)]
-unsafe fn write<T: Tile>(reader: u32, [first, second]: [Words; 2]) {
-    // SAFETY: nobody reads the note of an empty inbox.
-    unsafe {
-        memory::store_shared(note::<T>(reader), first);
-        memory::store_shared(note::<T>(reader) + 16, second);
+unsafe fn write<T: Tile>(reader: u32, words: [Words; 3]) {
+    for i in 0..2 + usize::from(T::SHAPE.adjusts) {
+        // SAFETY: nobody reads the note of an empty inbox.
+        unsafe { memory::store_shared(note::<T>(reader) + 16 * i as u32, words[i]) };
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod consumer;
 mod dispatcher;
+pub mod join;
 mod mask;
 mod output;
 mod pages;

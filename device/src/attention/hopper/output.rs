@@ -6,6 +6,7 @@ use crate::abi::attention::hopper::{Array, Params, WARP_ROWS};
 use crate::attention::fragments;
 use crate::attention::softmax::Softmax;
 use crate::attention::work::Query;
+use crate::number::Number;
 use crate::ptx::bits::select;
 use crate::ptx::memory::{Words, store_if};
 use crate::ptx::{float, tma, warp};
@@ -27,6 +28,10 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
     let warp = float::hidden(warp);
     let ([head, sequence], lane, mut factors) = (work.batch, warp::lane_here(), [0.0; 2]);
     fragments::total(softmax);
+    if p.pieces.address != 0 {
+        // SAFETY: there are pieces, and these rows of this one are the warp's.
+        return unsafe { leave_piece(p, work, warp * WARP_ROWS + lane / 4, softmax, sums) };
+    }
     for half in 0..2 {
         let token = work.token(warp * WARP_ROWS + lane / 4 + 8 * half as u32);
         let leads = (token < work.queries) & lane.is_multiple_of(4);
@@ -45,6 +50,30 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
             by_tma::<T, WIDTH>(p, work, warp, lane, square);
         } else {
             by_lanes::<T>(p, work, work.token(warp * WARP_ROWS), lane, square);
+        }
+    }
+}
+
+/// Stores this lane's part of two rows' partial results, as they are.
+///
+/// # Safety
+/// There are pieces. `row` is the lane's upper one in the tile, and the sums of weights are whole.
+#[inline(always)]
+unsafe fn leave_piece(p: &Params, work: &Work, row: u32, softmax: &[Softmax; 2], sums: &[f32]) {
+    let ([head, sequence], column) = (work.batch, fragments::first_column());
+    for half in 0..2 {
+        let token = work.token(row + 8 * half as u32);
+        let columns = if token < work.queries { 4 * p.pieces.vectors.get() } else { 0 };
+        let address =
+            p.pieces.at(((sequence * p.schedule.heads.get() + head) * work.queries).wrapping_add(token), work.piece);
+        let own = address + u64::from(16 + 4 * column);
+        // SAFETY: a row that exists has room for these columns, and one of its lanes has column 0.
+        unsafe {
+            store_if((columns != 0) & (column == 0), address, 8, f32::pack(&[softmax[half].max, softmax[half].sum]));
+            for j in 0..sums.len() / 4 {
+                let pair = f32::pack(&sums[4 * j + 2 * half..][..2]);
+                store_if(column + (8 * j as u32) < columns, own + 32 * j as u64, 8, pair);
+            }
         }
     }
 }

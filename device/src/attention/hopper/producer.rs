@@ -26,7 +26,7 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
             }
             // One lane releases the note that all have read.
             warp::sync();
-            let mut step = work.first_step(p, shape);
+            let mut step = work.step;
             loop {
                 float::keep_rolled();
                 announced.release_if(step.is_last(), warp::lane());

@@ -8,7 +8,7 @@ use crate::attention::splits::divide;
 use crate::ptx::{atomic, grid, warp};
 use cuda_std::thread;
 
-/// A CTA's way through the items, each of which is one tile of one head. Its methods are for the whole warp.
+/// A CTA's way through the items, each of which is one piece of a tile. Its methods are for the whole warp.
 pub struct Items {
     count: u32,
     index: u32,
@@ -22,7 +22,7 @@ impl Items {
     /// `p` describes live memory.
     #[inline(always)]
     pub unsafe fn new(p: &Params, shape: Shape) -> Self {
-        let mut count = p.schedule.items;
+        let mut count = p.schedule.items * p.pieces.count.get();
         if p.problem.is_packed() {
             grid::wait_for_previous();
             // SAFETY: the starts are live, and the kernel ahead has ended.
@@ -46,10 +46,16 @@ impl Items {
             let [tile, head] = within_sequence(p, &found, self.index);
             return Some((tile, head, found.sequence));
         }
-        let [tile, head, sequence] = p.schedule.item(self.index);
+        let [tile, head, sequence] = p.schedule.item(p.pieces.count.divide(self.index).0);
         grid::wait_for_previous_after(head);
         // SAFETY: the lengths are live and ready, and an item's sequence exists.
         Some((tile, head, p.problem.sequence(sequence, unsafe { keys::length(&p.problem, sequence) })))
+    }
+
+    /// Which piece of its tile the present item is.
+    #[inline(always)]
+    pub fn piece(&self, p: &Params) -> u32 {
+        p.pieces.count.divide(self.index).1
     }
 
     /// Moves on.

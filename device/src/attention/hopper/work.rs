@@ -17,18 +17,22 @@ pub struct Work {
     /// The queries and the keys in its sequence.
     pub queries: u32,
     pub length: u32,
+    /// Which [piece](crate::abi::attention::hopper::Pieces) of the tile it is, and that piece's first step.
+    pub piece: u32,
+    pub step: Step,
     pub salts: Salts,
 }
 
 impl Work {
     /// The note which says that there is no more work.
-    pub const NONE: [Words; 2] = [[0; 4]; 2];
+    pub const NONE: [Words; 3] = [[0; 4]; 3];
 
     /// What the dispatcher tells the others.
     #[inline(always)]
-    pub fn note(&self) -> [Words; 2] {
+    pub fn note(&self) -> [Words; 3] {
         let ([head, origin], Salts([of_queries, of_keys])) = (self.batch, self.salts);
-        [[head, origin, self.first_query as u32, self.queries], [self.length, 0, of_queries, of_keys]]
+        let steps = [self.length, self.piece, self.step.first_key as u32, self.step.start as u32];
+        [[head, origin, self.first_query as u32, self.queries], steps, [of_queries, of_keys, 0, 0]]
     }
 
     /// Reads a note. The shuffles tell ptxas that all lanes agree.
@@ -37,11 +41,13 @@ impl Work {
     /// The whole warp calls it, once the note has been written.
     #[inline(always)]
     pub unsafe fn read(address: u32, shape: Shape) -> Self {
-        // SAFETY: the note is 32 aligned bytes, whose writes the inbox's barrier has ordered before this.
-        let note = unsafe { [memory::load_shared(address), memory::load_shared(address + 16)] };
+        // SAFETY: the note is 48 aligned bytes, whose writes the inbox's barrier has ordered before this.
+        let vector = |index: u32| unsafe { memory::load_shared(address + 16 * index) };
+        let note = [vector(0), vector(1), if shape.adjusts { vector(2) } else { [0; 4] }];
         let word = |index: usize| warp::from_lane(note[index / 4][index % 4], 0);
-        let salts = if shape.adjusts { Salts([word(6), word(7)]) } else { Salts::default() };
-        Self { batch: [word(0), word(1)], first_query: word(2) as i32, queries: word(3), length: word(4), salts }
+        let salts = if shape.adjusts { Salts([word(8), word(9)]) } else { Salts::default() };
+        let (batch, step) = ([word(0), word(1)], Step { first_key: word(6) as i32, start: word(7) as i32 });
+        Self { batch, first_query: word(2) as i32, queries: word(3), length: word(4), piece: word(5), step, salts }
     }
 
     /// Whether this is a tile, and not [`NONE`](Self::NONE).
@@ -79,12 +85,16 @@ impl Work {
         p.seen(self.query(row), self.query(row), self.queries, self.length)
     }
 
-    /// The first step. There is one even if no row sees a key.
+    /// Works out the first step of its piece. There is one even if that has no keys: it then lies before key 0.
     #[inline(always)]
     pub fn first_step(&self, p: &Params, shape: Shape) -> Step {
         let keys = p.problem.seen(self.query(0), self.query(shape.rows() - 1), self.queries, self.length);
         let end = (keys.end + p.page_box - 1) & p.page_box.wrapping_neg();
-        Step { first_key: end as i32 - shape.keys as i32, start: keys.start as i32 }
+        let steps = (end - keys.start).div_ceil(shape.keys);
+        let (each, over) = p.pieces.count.divide(steps);
+        let (before, own) = (self.piece * each + self.piece.min(over), each + u32::from(self.piece < over));
+        let end = if own == 0 { 0 } else { (end - before * shape.keys) as i32 };
+        Step { first_key: end - shape.keys as i32, start: (end - (own * shape.keys) as i32).max(keys.start as i32) }
     }
 }
 
@@ -93,10 +103,10 @@ impl Work {
 /// Steps go backwards from the last key that the tile sees. So nothing past a sequence's length is ever loaded, which
 /// matters as a weight of zero would not hide a NaN there. The last step may begin below key 0, where the TMA gives
 /// zeros, even if sequences are packed. With pages, steps end where a box does.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Step {
     pub first_key: i32,
-    /// The first key that the tile sees.
+    /// The first key that the piece sees.
     pub start: i32,
 }
 

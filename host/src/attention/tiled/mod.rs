@@ -9,7 +9,7 @@ use crate::costs::Machine;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{
-    GRAIN, MERGE, Params, Variant, grains, partial_bytes, plain_shared_bytes, variants,
+    GRAIN, MERGE, MERGE_COLUMNS, Params, Variant, grains, partial_bytes, plain_shared_bytes, variants,
 };
 use ferrogemm_kernels::abi::{Divisor, Matrix};
 use std::fmt;
@@ -118,7 +118,8 @@ impl Setup {
         let launch = Launch { shared_bytes: self.shared_bytes(problem), ..Launch::new([self.ctas(problem), 1, 1]) };
         call.launch(&self.variant.kernel, launch, &params)?;
         if self.splits.is_some() {
-            call.launch(&MERGE, Launch::new([heads(problem) * problem.rows(), 1, 1]), &params)?;
+            let grid = [heads(problem) * problem.rows(), problem.value_size.div_ceil(MERGE_COLUMNS).max(1), 1];
+            call.launch(&MERGE, Launch::new(grid), &params)?;
         }
         Ok(())
     }

@@ -12,6 +12,12 @@ pub struct Variant {
     pub shape: Shape,
 }
 
+/// Joins the pieces of tiles that were cut.
+pub static JOIN: Kernel<Join> = entry! {
+    name: "flash_join", arch: 901, threads: JOIN_THREADS, min_blocks: 4, shared_bytes: 0, tuned: true, waits: true,
+    |p: &Join| ferrogemm_device::attention::hopper::join::run(p)
+};
+
 macro_rules! variant {
     ($type:ident, $dtype:ident, $name:expr, $shape:expr) => {{
         const SHAPE: Shape = $shape;

@@ -11,5 +11,6 @@ use super::Entry;
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let tiled = tiled::variants().map(|variant| &variant.kernel).chain([&tiled::MERGE]);
-    tiled.map(|kernel| &kernel.entry).chain(hopper::VARIANTS.iter().map(|variant| &variant.kernel.entry))
+    let hopper = hopper::VARIANTS.iter().map(|variant| &variant.kernel.entry).chain([&hopper::JOIN.entry]);
+    tiled.map(|kernel| &kernel.entry).chain(hopper)
 }

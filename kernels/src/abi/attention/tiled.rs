@@ -16,10 +16,10 @@ pub struct Variant {
     pub resident: u32,
 }
 
-/// Merges the partial results of heads whose keys were split. It has a CTA for each row of the output, and a thread for
-/// two columns.
+/// Merges the partial results of heads whose keys were split. Its grid goes through the rows of the output, and then
+/// their columns.
 pub static MERGE: Kernel<Params> = entry! {
-    name: "attention_merge", arch: 75, threads: MAX_HEAD_SIZE / 2, min_blocks: 4, shared_bytes: 0, tuned: true,
+    name: "attention_merge", arch: 75, threads: MERGE_COLUMNS, min_blocks: 4, shared_bytes: 0, tuned: true,
     waits: true, |p: &Params| ferrogemm_device::attention::merge::run(p)
 };
 
