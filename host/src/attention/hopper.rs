@@ -36,7 +36,8 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
     let Some(repacks) = Repacks::of(problem).filter(|repacks| repacks.scratch_bytes(problem) <= scratch_limit) else {
         return;
     };
-    if problem.pages.address != 0 && !pages_suit_tma(problem) {
+    // A box is whole periods of the swizzle.
+    if problem.pages.address != 0 && !problem.page_size.get().is_multiple_of(8) {
         return;
     }
     for variant in suitable.filter(|variant| variant.shape.width == width) {
@@ -47,11 +48,6 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
             offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
         }
     }
-}
-
-/// A box must be whole periods of the swizzle, and a coordinate must reach across a page.
-fn pages_suit_tma(problem: &Problem) -> bool {
-    problem.page_size.get().is_multiple_of(8) && arrays(problem)[1..3].iter().all(|cache| cache.page_reach() < 1 << 31)
 }
 
 /// As in [`Params::page_box`]: the most keys that divide both a page and a step.
@@ -100,12 +96,6 @@ impl Tokens<'_> {
         std::array::from_fn(|axis| if self.counts()[axis] > 1 { strides[axis] } else { 0 })
     }
 
-    /// From the start of a page to the end of its last head's tokens, in units of 16 bytes.
-    fn page_reach(&self) -> u64 {
-        let ([token, head, _], [tokens, heads, _]) = (self.strides().map(|bytes| bytes as u64 / 16), self.counts());
-        token.saturating_mul(tokens.into()).saturating_add(head.saturating_mul(u64::from(heads) - 1))
-    }
-
     pub fn suits_tma(&self) -> bool {
         let strides = self.strides();
         let aligned = self.matrix.address.is_multiple_of(16) && strides.iter().all(|stride| stride % 16 == 0);
@@ -137,29 +127,14 @@ impl Tokens<'_> {
         }
     }
 
-    /// The map through which the kernel moves this `array`. Its `Work::coordinates` and `PageBox` say why some start
-    /// before their arrays do. No box reaches that memory.
+    /// The map through which the kernel moves this `array`.
     fn describe_as(&self, array: Array, problem: &Problem, shape: &Shape) -> TensorMapDescription {
-        let early = |map: TensorMapDescription, tokens: u32| {
-            let address = map.address.wrapping_sub(u64::from(tokens).wrapping_mul(self.strides()[0] as u64));
-            TensorMapDescription { address, ..map }
-        };
-        let lead = if self.is_packed { problem.queries } else { 0 };
-        match array {
-            Array::Queries => early(self.describe(problem.dtype, GROUP_ROWS), lead),
-            Array::Out => {
-                let mut map = early(self.describe(problem.dtype, WARP_ROWS), lead);
-                map.sizes[0] = map.sizes[0].next_multiple_of(8);
-                map
-            }
-            Array::Keys | Array::Values if problem.pages.address == 0 => self.describe(problem.dtype, shape.keys),
-            Array::Keys | Array::Values => {
-                let keys = page_box(problem, shape);
-                let mut map = early(self.describe(problem.dtype, keys), keys);
-                (map.sizes[1], map.sizes[2], map.strides_bytes[1]) = (keys.into(), self.page_reach() + 1, 16);
-                map
-            }
+        let keys = if problem.pages.address == 0 { shape.keys } else { page_box(problem, shape) };
+        let mut map = self.describe(problem.dtype, [GROUP_ROWS, keys, keys, WARP_ROWS][array as usize]);
+        if matches!(array, Array::Out) {
+            map.sizes[0] = map.sizes[0].next_multiple_of(8);
         }
+        map
     }
 }
 
@@ -202,7 +177,7 @@ impl Setup {
     fn steps(&self, problem: &Problem) -> [u32; 2] {
         let shape = self.variant.shape;
         [0, self.tiles(problem) - 1].map(|tile| {
-            let query = |row: u32| (tile * shape.rows() + row).saturating_sub(shape.spare_rows(problem.queries));
+            let query = |row: u32| (tile * shape.rows() + row).saturating_sub(shape.spare_rows(problem.queries, false));
             let (first, last) = (query(0), query(shape.rows()).min(problem.queries) - 1);
             problem.visible(first, last, problem.keys).count().div_ceil(shape.keys).max(1)
         })

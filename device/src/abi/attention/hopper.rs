@@ -85,7 +85,8 @@ pub struct Join {
     pub problem: Problem,
 }
 
-/// What the TMA moves. Its axes are the head size, the tokens, the heads and the sequences.
+/// What the TMA moves. Its axes are the head size, the tokens, the heads and the sequences or pages. For packed sequences
+/// the last axis goes token by token, so that a token before a sequence's origin is outside the map.
 #[derive(Clone, Copy, Debug)]
 #[repr(usize)]
 pub enum Array {
@@ -141,11 +142,12 @@ impl Shape {
         (self.consumers + 1) * 128
     }
 
-    /// How many rows before query 0 a sequence's first tile starts, a multiple of [`GROUP_ROWS`]. Rows that are to spare
-    /// cost least where causal tiles are shortest.
+    /// How many rows before query 0 a sequence's first tile starts. Rows that are to spare cost least where causal tiles
+    /// are shortest. The TMA can clip a packed sequence only at its start, so that has them all; others have whole
+    /// warpgroups.
     #[inline(always)]
-    pub const fn spare_rows(&self, queries: u32) -> u32 {
-        queries.next_multiple_of(self.rows()) - queries.next_multiple_of(GROUP_ROWS)
+    pub const fn spare_rows(&self, queries: u32, is_packed: bool) -> u32 {
+        queries.next_multiple_of(self.rows()) - if is_packed { queries } else { queries.next_multiple_of(GROUP_ROWS) }
     }
 
     pub const fn slabs(&self) -> u32 {

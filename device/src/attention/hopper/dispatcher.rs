@@ -25,7 +25,8 @@ pub unsafe fn run<T: Tile, const WIDTH: usize>(p: &Params) {
         while let Some((tile, head, sequence)) = items.present(p, shape) {
             let mut work = Work {
                 batch: [p.problem.group.divide(head).0, sequence.key_origin],
-                first_query: (tile * shape.rows()) as i32 - shape.spare_rows(sequence.queries) as i32,
+                first_query: (tile * shape.rows()) as i32
+                    - shape.spare_rows(sequence.queries, p.problem.is_packed()) as i32,
                 queries: sequence.queries,
                 length: sequence.keys,
                 piece: items.piece(p),

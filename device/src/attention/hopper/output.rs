@@ -2,15 +2,16 @@
 
 use super::work::Work;
 use super::{Tile, Tokens};
-use crate::abi::attention::hopper::{Array, Params, WARP_ROWS};
+use crate::abi::SWIZZLE_BYTES;
+use crate::abi::attention::hopper::{Array, Params, SLAB_WIDTH, WARP_ROWS};
 use crate::attention::fragments;
 use crate::attention::softmax::Softmax;
 use crate::attention::work::Query;
 use crate::number::Number;
 use crate::ptx::bits::select;
-use crate::ptx::memory::{Words, store_if};
+use crate::ptx::memory::{Words, load_shared, store_if};
 use crate::ptx::{float, tma, warp};
-use crate::tile::{Region, Stage};
+use crate::tile::{Region, Stage, swizzled};
 
 /// Normalises this warp's rows of a tile and stores them, with their log-sum-exp if that is wanted.
 ///
@@ -101,11 +102,34 @@ unsafe fn by_tma<T: Tile, const WIDTH: usize>(
         }
         tma::fence_writes();
         warp::sync();
-        if work.token(warp * WARP_ROWS) < work.queries && warp::elect() {
+        let first = work.token(warp * WARP_ROWS);
+        if first.wrapping_neg() < WARP_ROWS && first != 0 {
+            copy_last_rows::<T>(p, work, first, lane, tile.slab(0));
+        }
+        if first < work.queries && warp::elect() {
             tile.store(&p.maps[Array::Out as usize], work.coordinates(p, Array::Out, warp * WARP_ROWS));
         }
     }
     tma::commit();
+}
+
+/// Copies the rows from token 0 on out of a warp's staged `tile`, whose `first` token is negative. The TMA does not store
+/// a box that starts outside its map.
+///
+/// # Safety
+/// The whole warp calls it, once the tile is written. The output is live, in rows of whole aligned runs of 16 bytes.
+#[inline(always)]
+unsafe fn copy_last_rows<T: Tile>(p: &Params, work: &Work, first: u32, lane: u32, tile: u32) {
+    let (row, out) = (lane / 2, &p.problem.out);
+    let token = first.wrapping_add(row);
+    for turn in 0..float::hidden(T::SHAPE.value_width / 16) {
+        float::keep_rolled();
+        let column = 16 * turn + lane % 2 * 8;
+        let from = tile + column / SLAB_WIDTH * WARP_ROWS * SWIZZLE_BYTES + swizzled(row, column % SLAB_WIDTH * 2);
+        let inside = (token < work.queries) & (column < p.problem.value_size);
+        // SAFETY: the run is in the tile, and it is stored only if it starts inside the output.
+        unsafe { store_if(inside, out.at(work.batch, token, column), 16, load_shared(from)) };
+    }
 }
 
 /// Stores each `square` of 16 columns from registers. Neighbours trade words first, so that the four lanes of a row
@@ -116,15 +140,16 @@ unsafe fn by_tma<T: Tile, const WIDTH: usize>(
 #[inline(always)]
 unsafe fn by_lanes<T: Tile>(p: &Params, work: &Work, row: u32, lane: u32, square: impl Fn(u32) -> Words) {
     let (problem, odd) = (&p.problem, lane % 2 == 1);
-    let (row, column) = (row + lane / 4, lane % 2 * 8 + (lane & 2) * 2);
-    let starts = [problem.out.at(work.batch, row, column), problem.out.at(work.batch, row + 8, column)];
+    let (row, column) = (row.wrapping_add(lane / 4), lane % 2 * 8 + (lane & 2) * 2);
+    let starts = [problem.out.at(work.batch, row, column), problem.out.at(work.batch, row.wrapping_add(8), column)];
     for index in 0..T::SHAPE.value_width / 16 {
         let words = square(index);
         for half in 0..2 {
             let (left, right) = (words[half], words[2 + half]);
             let theirs = warp::from_partner(select(odd, left, right), 1);
             let run = [select(odd, theirs, left), select(odd, right, theirs), 0, 0];
-            let inside = (row + 8 * (half as u32) < work.queries) & (column + 16 * index < problem.value_size);
+            let inside =
+                (row.wrapping_add(8 * half as u32) < work.queries) & (column + 16 * index < problem.value_size);
             // SAFETY: rows have room for a multiple of 8, so a run that starts inside the output ends inside.
             unsafe { store_if(inside, starts[half].wrapping_add(u64::from(32 * index)), 8, run) };
         }

@@ -1,23 +1,26 @@
 //! Keys and values from pages: a lane looks up each box of a step, and has the TMA load it.
 //!
-//! A sequence may end within a box, and the rest of its page may hold NaN. So the map's axis of tokens is one box long,
-//! and a box that has fewer keys starts further along it, which makes the TMA fill in zeros. The map starts one box
-//! early, and its third axis counts 16 bytes at a time, so it can make up for that and pick the head and the row too.
+//! A sequence may end within a box, and the rest of its page may hold NaN. In K the mask hides that, but in V a weight of
+//! zero would not. The TMA cannot stop short there, so the warp copies that one box of values itself.
 
+use super::coordinates;
 use super::work::{Step, Work};
 use crate::abi::attention::hopper::{Array, Params, SLAB_WIDTH};
 use crate::abi::{Fault, Policy, SWIZZLE_BYTES};
 use crate::fault::report_if;
+use crate::ptx::float::keep_rolled;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::memory::load_if;
-use crate::ptx::{tma, warp};
+use crate::ptx::{async_copy, tma, warp};
+use crate::tile::global::step;
+use crate::tile::swizzled;
 
 /// This lane's box of a step.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct PageBox {
     page: u32,
-    /// The row of the page after its last key, and how many keys it has.
-    end: u32,
+    /// Its first row in the page, and how many keys it has. If there are none it lies before the page, and reads as zeros.
+    first: u32,
     keys: u32,
 }
 
@@ -41,31 +44,70 @@ impl PageBox {
             page
         };
         if !wanted | (page >= problem.page_count) {
-            return Self::default();
+            return Self { page: 0, first: p.page_box.wrapping_neg(), keys: 0 };
         }
         let keys = (work.length - key as u32).min(p.page_box);
-        Self { page, end: first + keys, keys }
+        Self { page, first, keys }
     }
 
-    /// Loads the boxes of all lanes into the `slabs` of `keys` rows that start at `stage`.
+    /// Fills the `slabs` of `keys` rows that start at `stage` with the boxes of all lanes, and arrives on `full`.
     ///
     /// # Safety
-    /// The whole warp calls it. The stage is empty, and `full` expects these bytes.
+    /// The whole warp calls it, and the stage is empty.
     #[inline(always)]
-    pub unsafe fn load(&self, p: &Params, array: Array, head: u32, [stage, slabs, keys]: [u32; 3], full: Mbarrier) {
-        let matrix = if matches!(array, Array::Keys) { &p.problem.k } else { &p.problem.v };
-        let along = head * (matrix.batch_strides[0] >> 4) as u32 + self.end * (matrix.row_stride >> 4) as u32;
-        let (row, page) = (warp::lane_here() * p.page_box, self.page & p.batch_masks[array as usize][1]);
-        if row < keys {
-            for slab in 0..slabs {
-                let (to, at) = (
-                    stage + (slab * keys + row) * SWIZZLE_BYTES,
-                    [slab * SLAB_WIDTH, p.page_box - self.keys, along, page],
-                );
-                // SAFETY: the map leaves only the box's keys to be read. Its rows of the stage are this lane's, and start
-                // where the swizzle does.
-                unsafe { tma::load(to, &p.maps[array as usize], at, full, Policy::Normal) };
+    pub unsafe fn load(
+        &self,
+        p: &Params,
+        array: Array,
+        head: u32,
+        place @ [stage, slabs, keys]: [u32; 3],
+        full: Mbarrier,
+    ) {
+        let is_short = matches!(array, Array::Values) & (self.keys != 0) & (self.keys < p.page_box);
+        let (short, row) = (warp::ballot(is_short), warp::lane_here() * p.page_box);
+        // SAFETY: each box's rows of the stage have one writer, and start where the swizzle does. The barrier expects
+        // the bytes of all boxes but the short one, which is in place before the arrival.
+        unsafe {
+            if short != 0 {
+                self.copy_short(p, head, short.trailing_zeros(), place);
             }
+            if warp::elect() {
+                full.arrive_expecting((keys - if short != 0 { p.page_box } else { 0 }) * slabs * SWIZZLE_BYTES);
+            }
+            warp::sync();
+            if (row < keys) & !is_short {
+                let [_, token, head, page] = coordinates(p, array, self.first, [head, self.page]);
+                for slab in 0..slabs {
+                    let (to, at) =
+                        (stage + (slab * keys + row) * SWIZZLE_BYTES, [slab * SLAB_WIDTH, token, head, page]);
+                    tma::load(to, &p.maps[array as usize], at, full, Policy::Normal);
+                }
+            }
+            warp::sync();
         }
+    }
+
+    /// Copies the values of the box that the lane `holder` has, and zeros after them.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load). That box has keys.
+    #[inline(always)]
+    unsafe fn copy_short(&self, p: &Params, head: u32, holder: u32, [stage, slabs, keys]: [u32; 3]) {
+        let (v, lane, theirs) = (&p.problem.v, warp::lane_here(), |value| warp::from_lane(value, holder));
+        let (start, count) = (v.at([head, theirs(self.page)], theirs(self.first), 0), theirs(self.keys));
+        for turn in 0..p.page_box / 4 * slabs {
+            keep_rolled();
+            let (slab, row) = (turn % slabs, turn / slabs * 4 + lane / 8);
+            let byte = slab * SWIZZLE_BYTES + lane % 8 * 16;
+            let bytes = if row < count { (2 * p.problem.value_size).saturating_sub(byte).min(16) } else { 0 };
+            let from = if bytes == 0 { start } else { step(start, row, v.row_stride) + u64::from(byte) };
+            let to = stage + slab * keys * SWIZZLE_BYTES + swizzled(holder * p.page_box + row, lane % 8 * 16);
+            // SAFETY: only the box's keys are read, whose rows are aligned, and these 16 bytes of the stage are this lane's.
+            unsafe { async_copy::start_padded(to, from, bytes) };
+        }
+        async_copy::commit();
+        async_copy::wait(0);
+        tma::fence_writes();
+        warp::sync();
     }
 }

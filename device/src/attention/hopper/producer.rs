@@ -94,14 +94,9 @@ unsafe fn load_pages<T: Tile, const KEYS: usize, const WIDTH: usize, const USED:
     work: &Work,
     own: &PageBox,
 ) {
-    // SAFETY: the stage is empty, and the boxes of all lanes bring the bytes that are expected.
+    // SAFETY: the stage is empty, and the whole warp is here.
     unsafe {
         let (tile, full) = acquire::<T, KEYS, WIDTH, USED>(ring);
-        if warp::elect() {
-            full.arrive_expecting(Tokens::<T, KEYS, USED>::BYTES);
-        }
-        warp::sync();
         own.load(p, array, work.batch[0], [tile.slab(0), (USED as u32).div_ceil(SLAB_WIDTH), KEYS as u32], full);
-        warp::sync();
     }
 }

@@ -57,14 +57,9 @@ impl Work {
     }
 
     /// The TMA's coordinates of the tile's `row`, in Q or the output.
-    ///
-    /// A map of packed sequences starts as many tokens early as it has, and its last axis goes token by token. So these
-    /// coordinates put the sequence's end at the map's, where the TMA clips a box. Spare rows stay before its start.
     #[inline(always)]
     pub fn coordinates(&self, p: &Params, array: Array, row: u32) -> [u32; 4] {
-        let ([head, origin], token) = (self.batch, self.token(row));
-        let token = if (token as i32) < 0 { token } else { token + p.problem.queries - self.queries };
-        coordinates(p, array, token, [head, origin + if p.problem.is_packed() { self.queries } else { 0 }])
+        coordinates(p, array, self.token(row), self.batch)
     }
 
     /// The token of the tile's `row`. If there is no such query it is not below their number, as a negative one wraps.
