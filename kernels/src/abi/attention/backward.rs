@@ -65,10 +65,10 @@ macro_rules! portable {
 
 /// The faster come first, and of those the narrower.
 pub static PORTABLE: &[Portable] = &[
-    portable!("f16" F16 F16 64, step 32, resident 3),
+    portable!("f16" F16 F16 64, step 32, resident 2),
     portable!("f16" F16 F16 128, step 32, resident 2),
     portable!("f16" F16 F16 256, step 16, resident 2),
-    portable!("bf16" Bf16 BF16 64, step 32, resident 3),
+    portable!("bf16" Bf16 BF16 64, step 32, resident 2),
     portable!("bf16" Bf16 BF16 128, step 32, resident 2),
     portable!("bf16" Bf16 BF16 256, step 16, resident 2),
     portable!(plain 128, resident 2),

@@ -5,10 +5,6 @@ A row is right if its error against float64 is at most 1.5 times that of PyTorch
 
 from __future__ import annotations
 
-import json
-import re
-import statistics
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .. import attention
 from ._race import Contender, race, roughly
-from ._report import parser
+from ._rows import run_rows
 
 _PEERS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -155,37 +151,7 @@ def _line(row: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--rows", default="", metavar="REGEX", help="only rows whose names match, such as x128$")
-    arguments.add_argument("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
-    options = arguments.parse_args()
-    try:
-        chosen = [case for case in cases() if re.search(options.rows, case.name)]
-    except re.error as error:
-        arguments.error(f"--rows {options.rows} is not a regular expression: {error}")
-    if not chosen:
-        arguments.error(f"--rows {options.rows} matches no row; they have names like {next(cases()).name}")
-    if not torch.cuda.is_available():
-        sys.exit("this benchmark needs a GPU, and PyTorch finds none")
-
-    gpu, peer, rows = torch.cuda.get_device_name(), f"PyTorch {torch.__version__}", []
-    table = sys.stderr if options.json else sys.stdout
-    print(f"{gpu}, {options.dtype}, batch x heads x keys x head size; the time of {peer} over ours", file=table)
-    torch.manual_seed(0)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for case in chosen:
-            rows.append(measure(case, getattr(torch, options.dtype)))
-            print(_line(rows[-1]), file=table, flush=True)
-    for kind in "forward", "decode":
-        timed = [row for row in rows if row["correct"] and row["name"].startswith(kind)]
-        if ratios := [row["peer_seconds"] / row["seconds"] for row in timed]:
-            print(
-                f"{kind}: geometric mean {statistics.geometric_mean(ratios):.3f}, worst {min(ratios):.3f}", file=table
-            )
-    if options.json:
-        print(json.dumps({"gpu": gpu, "peer": peer, "rows": rows}))
-    if not all(row["correct"] for row in rows):
-        sys.exit(1)
+    run_rows(__doc__, list(cases()), measure, _line, "batch x heads x keys x head size")
 
 
 if __name__ == "__main__":

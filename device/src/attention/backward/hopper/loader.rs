@@ -34,13 +34,14 @@ pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, ri
             keep_rolled();
             let last = items + thread::grid_dim_x() - 1;
             let item = warp::from_lane(if warp::elect() { atomic::draw(p.tickets, last) } else { 0 }, 0);
-            if item < key_items {
-                loader.load(Side::Keys, item / passes, OF_KEYS + item % passes);
-            } else if item < items {
-                loader.load(Side::Queries, item - key_items, OF_QUERIES);
-            } else {
+            if item >= items {
                 break;
             }
+            let (side, item, kind) = match T::SHAPE.fused || item < key_items {
+                true => (Side::Keys, item / passes, OF_KEYS + item % passes),
+                false => (Side::Queries, item - key_items, OF_QUERIES),
+            };
+            loader.load(side, item, kind);
         }
         let inbox = loader.rings.inbox.acquire();
         if warp::elect() {

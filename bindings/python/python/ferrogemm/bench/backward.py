@@ -1,0 +1,111 @@
+"""Attention's backward pass through autograd, beside that of PyTorch's cuDNN and flash back ends.
+
+A row is right if two runs give the same bits, and the error of each gradient against float64 is at most 1.25 times that
+of the flash back end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .. import attention
+from . import attention as forward
+from ._race import race
+from ._rows import run_rows
+
+_MOST_ERROR_RATIO = 1.25
+
+Arrays = Sequence[torch.Tensor]
+
+
+class Case(forward.Case):
+    @property
+    def name(self) -> str:
+        return super().name.replace("forward", "backward" if self.heads == self.key_heads else "grouped")
+
+    @property
+    def flops(self) -> float:
+        """Five products, where the forward pass has two."""
+        return 2.5 * super().flops
+
+
+def cases() -> Iterator[Case]:
+    """The forward benchmark's whole sequences, and then the heads of Llama-3.2-1B, Llama-3-8B and Qwen2.5-7B."""
+    yield from (Case(*case) for case in forward.cases() if case.queries == case.keys and case.heads == case.key_heads)
+    for heads, key_heads, size in (32, 8, 64), (32, 8, 128), (28, 4, 128):
+        for tokens in 2048, 8192:
+            yield Case(8192 // tokens, heads, key_heads, tokens, tokens, size, True)
+
+
+def _sample(case: Case, arrays: Arrays) -> list[torch.Tensor]:
+    """Of each array, the last sequence's last head of keys, or the query heads that share it."""
+    return [array[-1, -(array.shape[1] // case.key_heads) :].detach().double() for array in arrays]
+
+
+def exact(case: Case, inputs: Arrays, grad: torch.Tensor) -> Arrays:
+    """The sample's gradients in float64."""
+    q, k, v = (array.requires_grad_() for array in _sample(case, inputs))
+    scores = q @ k.mT / case.head_size**0.5
+    if case.causal:
+        scores.masked_fill_(torch.ones_like(scores[0], dtype=torch.bool).triu_(1), -torch.inf)
+    return torch.autograd.grad(scores.softmax(-1) @ v, (q, k, v), _sample(case, [grad]))
+
+
+def errors(case: Case, true: Arrays, ours: Arrays, flash: Arrays) -> tuple[float, bool]:
+    """The worst ratio of our error to flash's on the sample, and whether that is small and every head near flash's."""
+    samples = zip(_sample(case, ours), _sample(case, flash), true, strict=True)
+    ratio = float(torch.stack([(one - want).norm() / (other - want).norm() for one, other, want in samples]).max())
+
+    def size(array: torch.Tensor) -> torch.Tensor:
+        return torch.linalg.vector_norm(array, dim=(-2, -1), dtype=torch.float32)
+
+    apart = torch.stack([(size(one - other) / size(other)).max() for one, other in zip(ours, flash, strict=True)])
+    return ratio, ratio <= _MOST_ERROR_RATIO and float(apart.max()) <= 2 * torch.finfo(ours[0].dtype).eps
+
+
+def measure(case: Case, dtype: torch.dtype = torch.bfloat16) -> dict[str, Any]:
+    """One row of the JSON. A wrong result is not timed. The arrays lie as in a model: [batch, tokens, heads, size]."""
+    *inputs, grad = (
+        torch.randn(case.batch, case.keys, heads, case.head_size, dtype=dtype, device="cuda").transpose(1, 2)
+        for heads in (case.heads, case.key_heads, case.key_heads, case.heads)
+    )
+
+    def backward(attend: Callable[..., torch.Tensor]) -> Callable[[int], Arrays]:
+        leaves = [array.detach().requires_grad_() for array in inputs]
+        out = attend(*leaves, is_causal=case.causal, enable_gqa=case.heads != case.key_heads)
+        return lambda _: torch.autograd.grad(out, leaves, grad, retain_graph=True)
+
+    def peer(back_end: SDPBackend) -> Callable[[int], Arrays]:
+        with sdpa_kernel(back_end):
+            return backward(torch.nn.functional.scaled_dot_product_attention)
+
+    ours, cudnn, flash = backward(attention), peer(SDPBackend.CUDNN_ATTENTION), peer(SDPBackend.FLASH_ATTENTION)
+    gradients, _ = ours(0), cudnn(0)
+    error_ratio, is_near = errors(case, exact(case, inputs, grad), gradients, flash(0))
+    repeats = all(map(torch.equal, gradients, ours(0)))
+    row: dict[str, Any] = {"name": case.name, "seconds": None, "peer_seconds": None, "correct": is_near and repeats}
+    row |= {"error_ratio": error_ratio, "repeats": repeats}
+    if not row["correct"]:
+        return row
+    row["seconds"], row["peer_seconds"], row["flash_seconds"] = race([ours, cudnn, flash], rounds=6)
+    return row | {"tflops": case.flops / row["seconds"] / 1e12}
+
+
+def _line(row: dict[str, Any]) -> str:
+    error = f"error {row['error_ratio']:.2f} of flash's"
+    if not row["correct"]:
+        return f"{row['name']:35} WRONG: {error}{'' if row['repeats'] else ', and two runs differ'}"
+    ratios = f"cuDNN {row['peer_seconds'] / row['seconds']:.2f}  flash {row['flash_seconds'] / row['seconds']:.2f}"
+    return f"{row['name']:35} {row['seconds'] * 1e6:8.1f} µs  {row['tflops']:4.0f} TFLOP/s  {ratios}  {error}"
+
+
+def main() -> None:
+    run_rows(__doc__, list(cases()), measure, _line, "batch x heads x tokens x head size, with means against cuDNN")
+
+
+if __name__ == "__main__":
+    main()
