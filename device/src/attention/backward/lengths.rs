@@ -32,7 +32,10 @@ pub unsafe fn list_tiles(params: &Params) {
             let (mut search, mut tile) = (Search::default(), warp::index());
             while tile < count {
                 keep_rolled();
-                let (words, length) = tiling.find(&mut search, tile).map_or((Work::NONE, 0), |found| {
+                // A search that has found nothing is past the last sequence, and must not go on from there.
+                let mut further = search;
+                let (words, length) = tiling.find(&mut further, tile).map_or((Work::NONE, 0), |found| {
+                    search = further;
                     let rank = tile - found.first_tile;
                     (Work::of_rank(found.sequence, 0, side, rank, found.tiles).words(), found.tiles - rank)
                 });

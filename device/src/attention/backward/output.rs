@@ -1,6 +1,6 @@
 //! A warp's finished gradients, from registers to aligned rows of 16 bits.
 
-use crate::abi::attention::backward::{Array, Params, Pass};
+use crate::abi::attention::backward::{Array, Params, Pass, Side};
 use crate::number::Half;
 use crate::ptx::bits::select;
 use crate::ptx::memory::{Words, store_if};
@@ -22,6 +22,11 @@ impl Gradient {
     }
 
     #[inline(always)]
+    pub fn side(self) -> Side {
+        if self == Self::Queries { Side::Queries } else { Side::Keys }
+    }
+
+    #[inline(always)]
     pub fn array(self, params: &Params) -> &Array {
         &params.gradients[self as usize]
     }
@@ -32,15 +37,15 @@ impl Gradient {
         if self == Self::Values { 1.0 } else { params.scale }
     }
 
-    /// Rounds and stores the strip of `sums` whose first token is `first`.
+    /// Rounds and stores the strip of `sums` that starts at this token and column.
     ///
     /// # Safety
     /// The whole warp calls it. The gradient is live and aligned, and the rows from token 0 on are this warp's.
     #[inline(always)]
-    pub unsafe fn store<T: Half>(self, params: &Params, batch: [u32; 2], first: i32, sums: &[f32]) {
+    pub unsafe fn store<T: Half>(self, params: &Params, batch: [u32; 2], (first, left): (i32, u32), sums: &[f32]) {
         let (array, factor, lane) = (self.array(params), self.factor(params), warp::lane_here());
         for half in 0..2 {
-            let (token, column) = (first + (lane / 4) as i32 + 8 * half as i32, lane % 4 * 8);
+            let (token, column) = (first + (lane / 4) as i32 + 8 * half as i32, left + lane % 4 * 8);
             let start = array.matrix.at(batch, token as u32, 0).wrapping_add(u64::from(2 * column));
             for run in 0..sums.len() / 16 {
                 let at = 16 * run + 2 * half;

@@ -157,7 +157,7 @@ impl Launches {
 
             let schedules = [some(queries, group, shape.fused), some(keys, 1, parts > 1)];
             let finish = Finish { blocks, parts, common: Params { schedules, ..*params } };
-            launch(call, &FINISH, 2 * (schedules[0].items + schedules[1].items), &finish)?;
+            launch(call, &FINISH, schedules[0].items + schedules[1].items, &finish)?;
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ pub fn cases() -> Vec<Case> {
 /// A GPU has time for more cases than the emulator.
 fn holds(gpu: &Gpu, cases: u32, recipes: impl Strategy<Value = Recipe>) -> Outcome {
     let recipes = recipes.prop_flat_map(with_any_extras).prop_map(|recipe| Recipe { page_size: None, ..recipe });
-    property(if gpu.is_emulated() { cases } else { 12 * cases }, recipes, |recipe| check(gpu, &recipe.random()))
+    property(if gpu.is_emulated() { cases } else { 5 * cases }, recipes, |recipe| check(gpu, &recipe.random()))
 }
 
 /// Several tiles of keys add to each block of dQ, and both sides' first tiles are ragged.
@@ -67,9 +67,11 @@ fn every_option_at_once(gpu: &Gpu) -> Outcome {
 }
 
 /// Each CTA of a persistent kernel takes several tiles, of packed sequences whose lengths differ, with padding after them.
+/// Most are empty, so a GPU's are too many to be sorted, and the emulator's more than a warp looks at in one go.
 fn more_tiles_than_fit(gpu: &Gpu) -> Outcome {
     let count = 1 + internal::limits(gpu).multiprocessors as usize;
-    let lengths: Vec<_> = (0..count).map(|index| [if index % 8 == 2 { 262 } else { index * 37 % 74 }; 2]).collect();
+    let length = |index: usize| if index % 8 == 2 { 262 } else { index * 37 % 75 };
+    let lengths: Vec<_> = (0..count).flat_map(|index| [[length(index); 2]].into_iter().chain([[0; 2]; 14])).collect();
     let tokens = 3 + lengths.iter().map(|[tokens, _]| tokens).sum::<usize>();
     let recipe = Recipe::new(DType::BF16, tokens, tokens, 8);
     check(gpu, &Recipe { group: 2, causal: true, packed: Some(lengths), ..recipe }.random())

@@ -43,7 +43,7 @@ pub struct Params {
     pub common: super::Params,
 }
 
-/// The launch that rounds blocks into gradients. It has two CTAs for each item of both schedules.
+/// The launch that rounds blocks into gradients. It has a CTA for each item of both schedules.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Finish {

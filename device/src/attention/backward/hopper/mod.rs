@@ -189,13 +189,18 @@ unsafe fn accumulate<T: Tile, const STEP: usize, const WIDTH: usize>(
 unsafe fn store<T: Tile>(p: &Params, gradient: Gradient, work: &Work, warp: u32, sums: &[f32]) {
     // Hidden, or all that follows from it would wait in registers throughout the main loop.
     let (common, warp) = (&p.common, hidden(warp));
-    let side = if gradient == Gradient::Queries { Side::Queries } else { Side::Keys };
+    let side = gradient.side();
     // SAFETY: the rows, or the blocks, are this warp's. The host has checked that the gradient is aligned.
     unsafe {
         if side == Side::Keys && common.parts.get() > 1 {
             blocks::store(&p.blocks, gradient, work.strip(common, side), warp, sums)
         } else {
-            gradient.store::<T::Element>(common, work.batch(common, side), work.first + (warp * STRIP) as i32, sums)
+            gradient.store::<T::Element>(
+                common,
+                work.batch(common, side),
+                (work.first + (warp * STRIP) as i32, 0),
+                sums,
+            )
         }
     }
     // ptxas would turn the last store into a jump to the wait for the next tile, and take all that follows to diverge.

@@ -110,7 +110,7 @@ impl<T: Half, const WIDTH: u32, const STEP: u32> Engine for Mma<T, WIDTH, STEP> 
         // SAFETY: the same conditions, and each warp has its own strip.
         unsafe {
             match gradient.array(params).aligned {
-                true => gradient.store::<T>(params, batch, first + (warp::index() * STRIP) as i32, sums),
+                true => gradient.store::<T>(params, batch, (first + (warp::index() * STRIP) as i32, 0), sums),
                 false => write::store(params, gradient, batch, first, sums),
             }
         }
