@@ -10,16 +10,17 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
     raise ImportError(f"ferrogemm needs PyTorch 2.4 or later, and this is {torch.__version__}")
 
 from .._api import attention, attention_varlen, matmul
-from . import _attention, _fused, _quantize  # noqa: F401
+from . import _attention, _fused, _quantize, _transformers  # noqa: F401
 from ._layers import Linear, linear
 from ._loss import linear_cross_entropy
 from ._norm import add_rms_norm, rms_norm
 from ._rotary import rotary
 from ._swiglu import swiglu
-from ._switch import restore, switch_layers
+from ._switch import Report, restore, switch_layers, switch_model
 
 __all__ = [
     "Linear",
+    "Report",
     "add_rms_norm",
     "attention",
     "attention_varlen",
@@ -31,4 +32,7 @@ __all__ = [
     "rotary",
     "swiglu",
     "switch_layers",
+    "switch_model",
 ]
+
+_transformers.register()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABCMeta
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -43,6 +44,14 @@ class Layer(torch.nn.Module):
     """The precision of its products while they are in float32."""
 
 
+class Part:
+    """What the other switched modules share. Each one's class has two bases: ours, and then the stock one."""
+
+    stock: ClassVar[Any]
+    role: ClassVar[str]
+    """What a report calls it."""
+
+
 class StandIn(ABCMeta):
     """Makes a switched class equal to the stock class that it stands in for, which is its first base.
 
@@ -77,14 +86,26 @@ class Linear(torch.nn.Linear, Layer, metaclass=StandIn):
         return functional.linear(input, weight, bias)
 
 
+def has_our_device(device: torch.device) -> bool:
+    """Host tensors would travel to the GPU and back in every layer, so they are ours only on request."""
+    return device.type == "cuda" or (device.type == "cpu" and bool(os.environ.get("FERROGEMM_DEVICE")))
+
+
+def is_served(*tensors: Tensor) -> bool:
+    """Whether a switched module's work on these tensors is ours, by the rule of `serve`, for kernels up to float32."""
+    if not (is_eager(*tensors) or (_is_compiled_here() and is_recorded(*tensors))):
+        return False
+    device = tensors[0].device
+    return has_our_device(device) and all(x.dtype in _DTYPES[:3] and x.device == device for x in tensors)
+
+
 def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool) -> Tensor | None:
     """A layer's output, or None if the stock layer's code must give it, or raise its own error."""
     eager = is_eager(x, weight, bias)
     # A graph that is traced or exported may be run where ferrogemm is not, so only `torch.compile` gets our operator.
     if not (eager or (_is_compiled_here() and is_recorded(x, weight, bias))):
         return None
-    # Host tensors would travel to the GPU and back in every layer.
-    if x is None or not (x.is_cuda or (x.is_cpu and os.environ.get("FERROGEMM_DEVICE"))):
+    if x is None or not (x.is_cuda or has_our_device(x.device)):
         return None
     # A wrapper may have kept this `forward` since before the layer was restored.
     if not isinstance(layer, Layer) or weight.dim() != 2:
