@@ -80,10 +80,8 @@ class GatedMLP(torch.autograd.Function):
         rows = _rows(x)
         factors = rows.new_empty(len(rows), 2 * len(gate))
         gates, ups = factors.chunk(2, 1)
-        matmul(rows, gate.T, out=gates)
-        matmul(rows, up.T, out=ups)
         activation = rows.new_empty(gates.shape)
-        _steps.gate(gates, ups, activation)
+        _steps.linear_gate(rows, gate, up, gates, ups, activation)
         ctx.save_for_backward(rows if any(ctx.needs_input_grad[2:4]) else None, factors, gate, up, down)
         out = x.new_empty(*x.shape[:-1], len(down))
         matmul(activation, down.T, residual=None if residual is None else _rows(residual), out=_rows(out))
@@ -97,9 +95,8 @@ class GatedMLP(torch.autograd.Function):
         grad = _rows(grads[0])
         grad_factors = torch.empty_like(factors)
         grad_gates, grad_ups = grad_factors.chunk(2, 1)
-        # This holds the activation's gradient, and then the activation.
-        activation = _product(grad, down)
-        _steps.gate_backward(*factors.chunk(2, 1), activation, grad_gates, grad_ups, activation if wants_down else None)
+        (gates, ups), activation = factors.chunk(2, 1), grad.new_empty(grad_gates.shape)
+        _steps.gate_linear_backward(grad, down, gates, ups, grad_gates, grad_ups, activation)
         grad_down = _product(grad.T, activation) if wants_down else None
         del activation
 
