@@ -77,6 +77,12 @@ def test_a_step_is_ours_and_has_the_same_bits_twice(device):
     torch.testing.assert_close(trained(switched, batch), trained(switched, batch), rtol=0, atol=0)
 
 
+def test_a_plain_batch_is_never_waited_for(device):
+    (switched, stock), batch = twins("llama", device), new_batch(device)
+    assert "aten::is_nonzero" in operators_of(trained, stock, batch)
+    assert not operators_of(trained, switched, batch) & {"aten::is_nonzero", "aten::item", "aten::nonzero"}
+
+
 def test_real_weights(device):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
@@ -243,6 +249,7 @@ def test_the_report():
         "switched linear layers: 15",
         "switched attention: 1",
         "switched loss: 1",
+        "switched positions: 1",
         "switched residuals: 2",
         "switched projections and rotary embedding: 2",
         "switched RMSNorm: 5",

@@ -53,6 +53,8 @@ def twins(family, device, **settings):
 
 def new_batch(device, layout="plain"):
     tokens = torch.randint(1, VOCABULARY, (2, TOKENS))
+    # The padding token's embedding gets no gradient.
+    tokens[0, 4] = 0
     batch = {"input_ids": tokens, "labels": tokens}
     if layout == "packed":
         batch["position_ids"] = torch.tensor([[0, 1, 2, 3, 4, 5, 6, 0, 0, 1], [5, 6, 7, 0, 1, 2, 3, 4, 5, 6]])

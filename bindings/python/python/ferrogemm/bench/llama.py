@@ -58,8 +58,10 @@ def new_model(layers: int = 16) -> Any:
 
 def new_batch(workload: str) -> Batch:
     lengths, rows = WORKLOADS[workload]
-    positions = torch.cat([torch.arange(length) for length in lengths]).cuda()[None]
     tokens = torch.randint(128256, (rows, sum(lengths)), device="cuda")
+    if len(lengths) == 1:
+        return {"input_ids": tokens, "labels": tokens}
+    positions = torch.cat([torch.arange(length) for length in lengths]).cuda()[None]
     return {"input_ids": tokens, "position_ids": positions, "labels": tokens.masked_fill(positions == 0, -100)}
 
 
@@ -89,7 +91,7 @@ def compiled(model: Any) -> Contender:
         return functional.cross_entropy(model.lm_head(hidden).float(), targets)
 
     def run(batch: Batch) -> Tensor:
-        hidden = model.model(batch["input_ids"], position_ids=batch["position_ids"]).last_hidden_state
+        hidden = model.model(batch["input_ids"], position_ids=batch.get("position_ids")).last_hidden_state
         return loss(hidden.flatten(0, 1), functional.pad(batch["labels"][:, 1:], (0, 1), value=-100).flatten())
 
     return run
@@ -159,7 +161,7 @@ def error_ratio(model: Any, ours: Contender, batch: Batch) -> float:
     wide = copy.deepcopy(model).float()
     wide.gradient_checkpointing_enable()
     # Given a mask, PyTorch's attention in float32 does not hold all the scores.
-    sequence = (batch["position_ids"] == 0).cumsum(1)
+    sequence = (batch.get("position_ids", torch.ones_like(batch["input_ids"])) == 0).cumsum(1)
     mask = (sequence[:, :, None] == sequence[:, None, :]).tril()[:, None]
     exact = step(wide, eager(wide), batch | {"attention_mask": mask})
     del wide

@@ -13,13 +13,22 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ... import _native
 from ..._api import matmul
+from ..._libraries.torch import TorchCall
 from .. import _steps
 
 
 def _product(a: Tensor, b: Tensor, **options: Any) -> Tensor:
     """With an `out`, autocast has no say."""
     return matmul(a, b, out=a.new_empty(a.shape[0], b.shape[1]), **options)
+
+
+def _copy(source: Tensor, target: Tensor) -> None:
+    """PyTorch's copy between strided rows moves one element at a time."""
+    call = TorchCall(source)
+    _native.copy(call.stream, call.read("source", source), call.write("target", target, keep=False))
+    call.finish()
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -56,11 +65,11 @@ class Projections(torch.autograd.Function):
         buffer = grads[0].new_empty(batch * tokens, sum(widths))
         parts = _heads(buffer, widths, torch.Size((batch, tokens)), size)
         if cos is None:
-            parts[0].copy_(grads[0])
-            parts[1].copy_(grads[1])
+            _copy(grads[0], parts[0])
+            _copy(grads[1], parts[1])
         else:
             _steps.turn(grads[0], grads[1], cos, sin, parts[0], parts[1], True)
-        parts[2].copy_(grads[2])
+        _copy(grads[2], parts[2])
 
         grad_x = _product(buffer, torch.cat(weights)).view(batch, tokens, -1) if wants[0] else None
         grad_weights = (None,) * 3 if rows is None else _product(buffer.T, rows).split(widths)

@@ -49,6 +49,13 @@ class Visible(NamedTuple):
         return 4
 
 
+class Unpadded(NamedTuple):
+    """An `attention_mask` that hides nothing. Given any, `transformers` does not look for packed sequences."""
+
+    shape: tuple[int, ...]
+    ndim: int = 4
+
+
 class LazyMask(Tensor):
     """For models that may read their mask. It is the dense one to any operator, and is made only if one asks."""
 
@@ -80,6 +87,8 @@ def mask(**request: Any) -> Visible | Tensor | None:
     given = request.get("attention_mask")
     if isinstance(given, Visible):
         return given
+    if isinstance(given, Unpadded):
+        request["attention_mask"] = None
     config, device = request.get("config"), torch.device(request.get("device", "cpu"))
     # Only a `LazyMask` can still become dense, for calls that must go to PyTorch.
     is_known = (

@@ -20,7 +20,7 @@ from transformers.loss.loss_utils import ForCausalLMLoss
 
 from ..._api import matmul
 from .._autocast import autocast, cast_dtype
-from .._dispatch import is_eager
+from .._dispatch import is_eager, needs_gradient
 from .._layers import Linear, Part, is_served
 from .._loss import linear_cross_entropy
 from .._norm import add_rms_norm, rms_norm
@@ -29,8 +29,9 @@ from .._swiglu import swiglu
 from . import NAME
 from .attention import attention
 from .blocks import GatedMLP, Projections
+from .embedding import TiedEmbedding
 from .experts import mixture
-from .masks import FAMILIES
+from .masks import FAMILIES, Unpadded
 
 _SILU = (ACT2CLS["silu"], torch.nn.SiLU)
 
@@ -219,6 +220,19 @@ class Experts(_Part):
         return _stock_forward(self, hidden_states, top_k_index, top_k_weights)
 
 
+class Stack(_Part):
+    role = "positions"
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """`transformers` looks for packed sequences even in positions that it made itself, and waits for the answer."""
+        if len(args) <= 1 and self.config._attn_implementation == NAME:
+            tokens = args[0] if args else kwargs.get("input_ids")
+            tokens = kwargs.get("inputs_embeds") if tokens is None else tokens
+            if tokens is not None and kwargs.get("attention_mask") is None and kwargs.get("position_ids") is None:
+                kwargs["attention_mask"] = Unpadded(tuple(tokens.shape[:2]))
+        return _stock_forward(self, *args, **kwargs)
+
+
 class CausalLM(_Part):
     role = "loss"
 
@@ -234,14 +248,33 @@ class CausalLM(_Part):
         return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
 
 
+def _is_tied(stack: Any, weight: Tensor, tokens: Tensor) -> bool:
+    """Whether the stack would only look the tokens up in the head's weight, which needs a gradient."""
+    if not (is_eager(weight, tokens) and needs_gradient(weight) and tokens.numel() and _bare(stack, Stack)):
+        return False
+    table = stack.embed_tokens
+    return (
+        _bare(table, torch.nn.Embedding)
+        and table.weight is weight
+        and not (table.sparse or table.scale_grad_by_freq or table.max_norm is not None)
+    )
+
+
 class _Headless:
     """The model as its stock `forward` sees it: the head passes the hidden states on, and the loss multiplies them."""
 
     def __init__(self, model: Any) -> None:
-        self.whole = model
+        self.whole, self.weight = model, model.lm_head.weight
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.whole, name)
+
+    def model(self, input_ids: Tensor | None = None, inputs_embeds: Tensor | None = None, **kwargs: Any) -> Any:
+        stack = self.whole.model
+        if input_ids is not None and inputs_embeds is None and _is_tied(stack, self.weight, input_ids):
+            inputs_embeds, self.weight = TiedEmbedding.apply(self.weight, input_ids, stack.embed_tokens.padding_idx)
+            input_ids = None
+        return stack(input_ids=input_ids, inputs_embeds=inputs_embeds, **kwargs)
 
     def lm_head(self, hidden: Tensor) -> Tensor:
         return hidden
@@ -256,8 +289,8 @@ class _Headless:
             targets = pad(labels[..., 1:], (0, 1), value=ignored)
         hidden, targets = hidden.flatten(0, -2), targets.flatten().to(hidden.device)
         if count is None:
-            return linear_cross_entropy(hidden, head.weight, targets, ignore_index=ignored)
-        total = linear_cross_entropy(hidden, head.weight, targets, ignore_index=ignored, reduction="sum")
+            return linear_cross_entropy(hidden, self.weight, targets, ignore_index=ignored)
+        total = linear_cross_entropy(hidden, self.weight, targets, ignore_index=ignored, reduction="sum")
         return total / (count.to(total.device) if isinstance(count, Tensor) else count)
 
 
@@ -267,6 +300,7 @@ _BY_SUFFIX: dict[str, type[_Part]] = {
     "Attention": Attention,
     "DecoderLayer": DecoderLayer,
     "Experts": Experts,
+    "Model": Stack,
     "ForCausalLM": CausalLM,
 }
 _MODULES = {f"transformers.models.{family}.modeling_{family}" for family in FAMILIES}
@@ -275,6 +309,8 @@ _MODULES = {f"transformers.models.{family}.modeling_{family}" for family in FAMI
 def part_for(kind: type) -> type[_Part] | None:
     """What we mix into this class, if it is a stock one of a family that we know."""
     if kind.__module__ not in _MODULES or getattr(sys.modules[kind.__module__], kind.__name__, None) is not kind:
+        return None
+    if kind.__name__.endswith("PreTrainedModel"):
         return None
     return next((part for suffix, part in _BY_SUFFIX.items() if kind.__name__.endswith(suffix)), None)
 
@@ -285,11 +321,11 @@ def switched_class(stock: Any) -> type:
     part = part_for(stock)
     assert part is not None
     members = {"stock": stock, "__module__": stock.__module__, "__doc__": stock.__doc__}
-    if part is CausalLM:
+    if part in (Stack, CausalLM):
         # `Trainer` and `generate` read the signature.
         @functools.wraps(stock.forward)
         def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-            return CausalLM.forward(self, *args, **kwargs)
+            return part.forward(self, *args, **kwargs)
 
         members["forward"] = forward
     return type(stock.__name__, (part, stock), members)
