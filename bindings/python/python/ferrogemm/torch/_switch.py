@@ -114,9 +114,9 @@ def _keeps_its_attention(model: Any) -> str | None:
 def _switch_part(name: str, module: torch.nn.Module, keep_logits: bool, report: Report) -> None:
     from ._transformers.parts import CausalLM, part_for, switched_class
 
-    stock = next(filter(part_for, type(module).__mro__), None)
-    part = stock and part_for(stock)
-    if stock is None or part is None:
+    stock: Any = next(filter(part_for, type(module).__mro__), None)
+    part = None if stock is None else part_for(stock)
+    if part is None:
         return
     reason = None
     if part is CausalLM and keep_logits:

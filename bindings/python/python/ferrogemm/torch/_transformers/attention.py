@@ -18,7 +18,7 @@ from .masks import MOST_FEATURES, LazyMask, Visible
 
 
 def attention(
-    module: torch.nn.Module,
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -73,10 +73,10 @@ def _by_lengths(query: Tensor, key: Tensor, value: Tensor, visible: Visible, opt
     if visible.starts is None:
         if visible.is_causal:
             key, value = _without_room(query.shape[2], key, value)
-        output = _api.attention(
+        output: Tensor = _api.attention(
             query, key, value, visible.keys, key_lengths=visible.key_lengths, enable_gqa=True, **options
         )
         return output.transpose(1, 2).contiguous()
     q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
     packed: Tensor = _api.attention_varlen(q, k, v, *visible.starts, **options)
-    return packed.unflatten(0, (query.shape[0], query.shape[2]))
+    return packed.view(query.shape[0], query.shape[2], *packed.shape[1:])

@@ -41,4 +41,4 @@ def mixture(x: Tensor, chosen: Tensor, shares: Tensor, gate_up: Tensor, down: Te
     # The activation is narrower than the output, so the shares cost less here.
     activation = activation * _Permute.apply(shares.flatten(), order, inverse, 1)[:, None].to(activation.dtype)
     outputs: Tensor = _Permute.apply(matmul(activation, down.mT, groups=groups), inverse, order, 1)
-    return outputs.unflatten(0, (-1, choices)).sum(1).to(x.dtype)
+    return outputs.view(len(x), choices, down.shape[1]).sum(1).to(x.dtype)

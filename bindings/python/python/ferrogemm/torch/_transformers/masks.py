@@ -89,7 +89,8 @@ def mask(**request: Any) -> Visible | Tensor | None:
         return given
     if isinstance(given, Unpadded):
         request["attention_mask"] = None
-    config, device = request.get("config"), torch.device(request.get("device", "cpu"))
+    config = request.get("config")
+    request["device"] = device = torch.device(request.get("device", "cpu"))
     # Only a `LazyMask` can still become dense, for calls that must go to PyTorch.
     is_known = (
         getattr(config, "model_type", None) in FAMILIES
@@ -99,7 +100,7 @@ def mask(**request: Any) -> Visible | Tensor | None:
     visible = None
     # One query's mask is a single row already. The compiler cannot trace a `LazyMask`.
     if request["q_length"] > 1 and has_our_device(device) and (is_known or not torch.compiler.is_compiling()):
-        visible = _visible(**request | {"device": device})
+        visible = _visible(**request)
     if visible is None:
         dense: Tensor | None = masking_utils.sdpa_mask(**request)
         return dense

@@ -38,8 +38,9 @@ _SILU = (ACT2CLS["silu"], torch.nn.SiLU)
 
 def _bare(module: Any, kind: type) -> bool:
     """Whether calling the module would run `kind.forward` and nothing else."""
+    own = type(module)
     return (
-        (type(module) is kind or (isinstance(module, Part) and type(module).__bases__[0] is kind))
+        (own is kind or (issubclass(own, Part) and own.__bases__[0] is kind))
         and "forward" not in module.__dict__
         and not (
             module._forward_hooks
