@@ -90,7 +90,7 @@ impl Tensors {
         let (Some((_, batch)), &[n, _]) = (left.layout.sizes().split_last(), b.sizes()) else {
             return Ok(None);
         };
-        let (result, out) = empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
+        let (result, out) = reader.empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
         let stream = reader.stream(a.py())?;
         let queue = stream.get().queue();
         a.py().detach(|| b.serve(queue, (&left, gate), &(bias, residual, None), &out, options, false))?;
