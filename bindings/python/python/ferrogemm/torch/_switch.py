@@ -118,7 +118,7 @@ def _switch_part(name: str, module: torch.nn.Module, keep_logits: bool, report: 
     part = None if stock is None else part_for(stock)
     if part is None:
         return
-    reason = None
+    ours, reason = switched_class(stock), None
     if part is CausalLM and keep_logits:
         module.__class__ = _without_switch(type(module))
         reason = "the logits are kept"
@@ -126,10 +126,10 @@ def _switch_part(name: str, module: torch.nn.Module, keep_logits: bool, report: 
         pass
     elif "forward" in vars(module):
         reason = _REPLACED
-    elif type(module) is stock:
-        module.__class__ = switched_class(stock)
     elif type(module).__name__ == f"FSDP{stock.__name__}":
-        module.__class__ = _on_bases(type(module), lambda base: switched_class(base) if base is stock else base)
+        module.__class__ = _on_bases(type(module), lambda base: ours if base is stock else base)
+    elif type(module) is stock:
+        module.__class__ = ours
     else:
         reason = _derived(module)
     report._add(name, part.role, reason)
