@@ -35,7 +35,7 @@ pub struct Argument {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Origin {
-    /// Nonzero when the kernel's rows are the user's columns.
+    /// 1 when the kernel's rows are the user's columns, and otherwise 0.
     pub transposed: u32,
     /// The row and column of the kernel's first element, counted through all such matrices.
     pub first: [u32; 2],

@@ -6,7 +6,7 @@ use crate::abi::Fault;
 use crate::abi::own::{self, MOST_ARGUMENTS, Origin};
 use crate::fault;
 use crate::gemm::epilogue::{Epilogue, Place};
-use crate::ptx::mark;
+use crate::ptx::{float, mark, memory};
 use core::marker::PhantomData;
 
 /// A function of a value, its position and the parameters in the tuple `P`.
@@ -83,6 +83,15 @@ fn locate(origin: &Origin, place: &Place, (down, across): (u32, u32)) -> Positio
 }
 
 impl<F: Function<P>, P> Epilogue<f32> for Fused<'_, F, P> {
+    /// A parameter's first use misses in the constant cache, and would do so between the last product and the store.
+    #[inline(always)]
+    unsafe fn warm_up(&self) {
+        let (origin, arguments) = (&self.own.origin, &self.own.arguments[..F::RANKS.len()]);
+        let words = arguments.iter().fold(self.own.fault, |all, one| all & one.bits & u64::from(one.sizes[0]));
+        // SAFETY: `transposed` is 0 or 1, so nothing is fetched. The test only gives the loads a use.
+        unsafe { memory::prefetch_l2_if(origin.transposed > 1, words) };
+    }
+
     #[inline(always)]
     unsafe fn apply(&self, values: &mut [f32], place: &Place, offset: impl Fn(usize) -> (u32, u32)) {
         let (own, reaches) = (self.own, <[Reach; MOST_ARGUMENTS]>::default());
@@ -97,10 +106,18 @@ impl<F: Function<P>, P> Epilogue<f32> for Fused<'_, F, P> {
         // Away from the edges, a position is the first plus constants. The compiler then sees which values share a row
         // or a column, and does once what the function does for that alone.
         if !is_inside(corner) || locate(&own.origin, place, corner).batch != first.batch {
-            for i in 0..values.len() {
-                if is_inside(offset(i)) {
-                    call(&mut values[i], locate(&own.origin, place, offset(i)));
+            // The code for a part is kept once, and the values rotate through its registers.
+            let parts = if values.len() >= 16 && values.len().is_multiple_of(4) { 4 } else { 1 };
+            let part = values.len() / parts;
+            for step in 0..if parts == 1 { 1 } else { float::hidden(parts as u32) as usize } {
+                float::keep_rolled();
+                for i in 0..part {
+                    let offset = offset(step * part + i);
+                    if is_inside(offset) {
+                        call(&mut values[i], locate(&own.origin, place, offset));
+                    }
                 }
+                (part..values.len()).for_each(|i| (values[i - part], values[i]) = (values[i], values[i - part]));
             }
         } else if own.origin.transposed == 0 {
             for i in 0..values.len() {

@@ -18,6 +18,13 @@ pub trait Epilogue<R> {
     /// Whether this is such a one, so that a kernel may leave it out.
     const IS_IDENTITY: bool = false;
 
+    /// Uses the time in which the kernel ahead is still running.
+    ///
+    /// # Safety
+    /// Its own parameters are as the host makes them.
+    #[inline(always)]
+    unsafe fn warm_up(&self) {}
+
     /// Applies it. Value i lies `offset(i)` rows and columns from `place`, and is never stored if that is outside.
     ///
     /// # Safety

@@ -100,6 +100,7 @@ pub unsafe fn gemm<C: Config>(p: &Params, epilogue: &impl Epilogue<f32>) {
             Role::Consumer(warp) => {
                 let (me, mut held) = (Consumer::new::<C>(warp), Held::default());
                 let mut output = Output::<C, _>::new(p, epilogue, me, &mut held);
+                epilogue.warm_up();
                 wait_for_cluster(p);
                 grid::wait_for_previous();
                 C::Schedule::consume(p, ring, me, &mut output);
