@@ -52,7 +52,7 @@ SHORT_CUT = Tensors(
     borrowed_stream,
     _current_device,
     # What the code from `torch.compile` allocates with.
-    torch._C._dynamo.guards._empty_strided_cuda,
+    torch._C._dynamo.guards._empty_strided_cuda,  # type: ignore[attr-defined]
 )
 
 

@@ -58,7 +58,10 @@ def attention_packed(inputs: Inputs, settings: Settings, with_lse: bool) -> tupl
 
 
 def _cast(inputs: Inputs) -> Inputs:
-    return Inputs(*map(autocast, inputs[:4]), *inputs[4:]) if torch._C._is_any_autocast_enabled() else inputs
+    if not torch._C._is_any_autocast_enabled():
+        return inputs
+    arrays = [*map(autocast, inputs[:4]), *inputs[4:]]
+    return Inputs(*arrays)
 
 
 def _on_four_axes(

@@ -51,6 +51,7 @@ def attend(inputs: Inputs, settings: Settings) -> tuple[Tensor, Tensor]:
         key, value = (cache[table].transpose(1, 2).where(is_page, 0).flatten(2, 3) for cache in (key, value))
     if query_starts is not None:
         rows = _spans("cu_seqlens_q", query_starts, query.shape[2])
+        keys: list[tuple[slice, ...]]
         if pages is None:
             keys = [(slice(None), slice(None), span) for span in _spans("cu_seqlens_k", key_starts, key.shape[2])]
         else:

@@ -28,16 +28,16 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
         (_run_into if eager else _OPERATOR_INTO)(*tensors, out, *options)
         return out
     arguments = (*tensors, alpha, activation, precision)
-    result: Tensor
-    if not eager:
-        result = _OPERATOR(*arguments)
-    elif torch._C._is_any_autocast_enabled():
+    result: Tensor = (_run_eagerly if eager else _OPERATOR)(*arguments)
+    return result
+
+
+def _run_eagerly(*arguments: Any) -> Any:
+    if torch._C._is_any_autocast_enabled():
         arguments = _cast(*arguments)
         with torch._C._DisableAutocast():
-            result = (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
-    else:
-        result = (_with_gradients if needs_gradient(*tensors) else _run)(*arguments)
-    return result
+            return (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
+    return (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[Tensor, Tensor, Tensor | None, Extras, Options]:
