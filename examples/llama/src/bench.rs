@@ -29,15 +29,15 @@ pub fn run(stream: &Stream, bits: Option<u32>) -> Result<()> {
     // The first round loads the kernels and captures the graph, and is never the median.
     let prompt: Vec<_> = (0..KEYS).map(|_| random.u32(..model.config.vocab_size as u32)).collect();
     let mut sequence = Sequence::new(&model, stream, KEYS + TOKENS, (0.0, 0))?;
-    let mut seconds = [[0.0; 5]; 2];
-    for round in 0..5 {
+    let (mut prefills, mut tokens) = ([0.0; 5], [0.0; 5]);
+    for (prefill, token) in prefills.iter_mut().zip(&mut tokens) {
         let start = Instant::now();
         sequence.prefill(&prompt)?;
-        seconds[0][round] = start.elapsed().as_secs_f64();
+        *prefill = start.elapsed().as_secs_f64();
         (0..TOKENS).try_for_each(|_| sequence.decode().map(drop))?;
-        seconds[1][round] = (start.elapsed().as_secs_f64() - seconds[0][round]) / TOKENS as f64;
+        *token = (start.elapsed().as_secs_f64() - *prefill) / TOKENS as f64;
     }
-    let [prefill, token] = seconds.map(|mut rounds| *rounds.select_nth_unstable_by(2, f64::total_cmp).1);
+    let [prefill, token] = [prefills, tokens].map(|mut rounds| *rounds.select_nth_unstable_by(2, f64::total_cmp).1);
     let (format, rate) =
         (bits.map_or("bf16".into(), |bits| format!("{bits} bits")), model.streamed_bytes() as f64 / token);
     println!("Llama-3-8B in {format} on {}, at batch 1 and {KEYS} keys", stream.gpu().name());
