@@ -1,6 +1,7 @@
 """Products with `Weights`, on every kind of array."""
 
 import copy
+import doctest
 import pickle
 
 import numpy as np
@@ -66,6 +67,10 @@ def test_quantize_errs_by_half_a_step(random, bits, floating, step, group):
     weights = Weights.quantize(w.astype(np.float32), bits=bits, group=group, floating=floating)
     assert (weights.shape, weights.T.shape, weights.dtype) == ((N, K), (K, N), "float32")
     assert_within(weights.dequantize(), w, 0.51 * step)
+
+
+def test_the_example_in_the_docstring():
+    assert doctest.testmod(ferrogemm._weights) == (0, 4)
 
 
 def test_what_is_refused(random):

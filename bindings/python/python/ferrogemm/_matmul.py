@@ -104,7 +104,7 @@ def _with_weights(b: Weights, extras: Extras) -> Any:
 
     def queue(stream: _native.Stream, inputs: tuple[Any, ...], read: Extras | None, *others: Any) -> str | None:
         terms = (inputs[2], read and read.residual, read and read.groups)
-        return stored.native.matmul(stream, (inputs[0], of_gate and of_gate.native), terms, *others)
+        return stored.native.matmul(stream, (inputs[0], None if of_gate is None else of_gate.native), terms, *others)
 
     return queue
 

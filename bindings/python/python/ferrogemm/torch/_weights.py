@@ -37,7 +37,7 @@ def _run(a: Tensor, b: Weights, bias: Tensor | None, out: Tensor | None, options
     if is_eager(a, bias, residual, groups, out):
         if out is groups is None:
             result = SHORT_CUT.product_with_weights(
-                a, stored.native, of_gate and of_gate.native, bias, residual, options
+                a, stored.native, None if of_gate is None else of_gate.native, bias, residual, options
             )
             if result is not None:
                 return result
