@@ -31,11 +31,12 @@ pub fn run(stream: &Stream, bits: Option<u32>) -> Result<()> {
     let mut sequence = Sequence::new(&model, stream, KEYS + TOKENS, (0.0, 0))?;
     let (mut prefills, mut tokens) = ([0.0; 5], [0.0; 5]);
     for (prefill, token) in prefills.iter_mut().zip(&mut tokens) {
-        let start = Instant::now();
-        sequence.prefill(&prompt)?;
-        *prefill = start.elapsed().as_secs_f64();
-        (0..TOKENS).try_for_each(|_| sequence.decode().map(drop))?;
-        *token = (start.elapsed().as_secs_f64() - *prefill) / TOKENS as f64;
+        let (start, mut arrivals) = (Instant::now(), Vec::new());
+        sequence.generate(&prompt, 1 + TOKENS, |_| {
+            arrivals.push(start.elapsed().as_secs_f64());
+            Ok(true)
+        })?;
+        (*prefill, *token) = (arrivals[0], (arrivals[TOKENS] - arrivals[0]) / TOKENS as f64);
     }
     let [prefill, token] = [prefills, tokens].map(|mut rounds| *rounds.select_nth_unstable_by(2, f64::total_cmp).1);
     let (format, rate) =

@@ -35,7 +35,7 @@ impl Config {
             kind == "llama" || kind == "qwen2" || kind == "qwen3",
             "the model is {kind}, not llama, qwen2 or qwen3"
         );
-        let fixed = json!({"hidden_act": "silu", "mlp_bias": false, "use_sliding_window": false,
+        let fixed = json!({"hidden_act": "silu", "use_sliding_window": false,
             "partial_rotary_factor": 1.0, "num_local_experts": 0});
         ensure!(
             json["quantization_config"].is_null(),

@@ -2,7 +2,7 @@
 
 use crate::checkpoint::Tensor;
 use anyhow::{Context, Result, ensure};
-use ferrogemm::{Activation, Buffer, Code, Float, Gemm, Stream, View, ViewMut, Weights, WeightsGemm, bf16, f16, ops};
+use ferrogemm::{Buffer, Code, Float, Gemm, Stream, View, ViewMut, Weights, WeightsGemm, bf16, f16, ops};
 use zerocopy::{FromBytes, Immutable};
 
 enum Matrix {
@@ -41,20 +41,6 @@ impl Linear {
             first += n;
         }
         Ok(())
-    }
-
-    /// `out = silu(x·gateᵀ) ⊙ x·Wᵀ`, in one launch.
-    pub fn run_gated(&self, stream: &Stream, x: View<bf16>, gate: &Self, out: ViewMut<bf16>) -> ferrogemm::Result<()> {
-        match (&self.runs[0], &gate.runs[0].0, self.bias.as_ref().or(gate.bias.as_ref())) {
-            (&(Matrix::Dense(ref w), n), Matrix::Dense(gate), None) => {
-                let (w, gate) = (w.view([n, w.len() / n])?.t(), gate.view([n, w.len() / n])?.t());
-                Gemm::new(x, w).gate(gate).activation(Activation::Silu).run(stream, out)
-            }
-            ((Matrix::Quantized(w), _), Matrix::Quantized(gate), None) => {
-                WeightsGemm::new(x, w).gate(gate).activation(Activation::Silu).run(stream, out)
-            }
-            _ => Err(ferrogemm::Error::Unsupported("gate_proj and up_proj differ in kind, or have a bias".into())),
-        }
     }
 
     pub fn bytes(&self) -> usize {

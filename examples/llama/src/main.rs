@@ -82,15 +82,16 @@ fn generate(stream: &Stream, name: &str, text: &str, options: &Options) -> Resul
     let (mut decoder, mut out) = (tokenizer.decode_stream(prompt.clone(), Default::default()), io::stdout());
     let mut show = |piece: &str| out.write_all(piece.as_bytes()).and_then(|()| out.flush());
     show(text)?;
-    for index in 0..tokens {
-        let token = if index == 0 { sequence.prefill(&prompt)? } else { sequence.decode()? };
-        if ends.contains(&token.into()) {
-            return Ok(show("\n")?);
+    let mut has_ended = false;
+    sequence.generate(&prompt, tokens, |token| {
+        has_ended = ends.contains(&token.into());
+        if !has_ended {
+            show(&decoder.step(&[token]).map_err(Error::from_boxed)?.unwrap_or_default())?;
         }
-        show(&decoder.step(&[token]).map_err(Error::from_boxed)?.unwrap_or_default())?;
-    }
+        Ok(!has_ended)
+    })?;
     show("\n")?;
-    if tokens < options.tokens {
+    if !has_ended && tokens < options.tokens {
         eprintln!("The text has filled the model's context of {context} tokens.");
     }
     Ok(())

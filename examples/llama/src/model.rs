@@ -3,7 +3,7 @@
 use crate::config::Config;
 use crate::linear::{Linear, Loader};
 use ferrogemm::ops::{self, Rotary};
-use ferrogemm::{Attention, Buffer, Graph, Result, Stream, bf16};
+use ferrogemm::{Attention, Buffer, Event, Graph, Result, Stream, bf16};
 
 /// The most tokens of a prompt that pass through the layers at once. It bounds the activations' memory.
 const CHUNK: usize = 2048;
@@ -16,8 +16,8 @@ struct Layer {
     head_norms: Option<[Buffer<bf16>; 2]>,
     output: Linear,
     mlp_norm: Buffer<bf16>,
-    gate: Linear,
-    up: Linear,
+    /// The two halves of SwiGLU, side by side.
+    gate_up: Linear,
     down: Linear,
 }
 
@@ -47,8 +47,7 @@ impl Model {
                 },
                 output: linear("self_attn.o_proj", width, queries)?,
                 mlp_norm: norm("post_attention_layernorm", width)?,
-                gate: linear("mlp.gate_proj", inner, width)?,
-                up: linear("mlp.up_proj", inner, width)?,
+                gate_up: loader.linear(&["mlp.gate_proj", "mlp.up_proj"].map(|part| (name(part), inner)), width)?,
                 down: linear("mlp.down_proj", width, inner)?,
             })
         };
@@ -64,7 +63,7 @@ impl Model {
 
     /// The bytes of the weights that each token is multiplied by.
     pub fn streamed_bytes(&self) -> usize {
-        let linears = self.layers.iter().flat_map(|it| [&it.qkv, &it.output, &it.gate, &it.up, &it.down]);
+        let linears = self.layers.iter().flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]);
         linears.chain([&self.head]).map(Linear::bytes).sum()
     }
 }
@@ -86,8 +85,8 @@ pub struct Sequence<'a> {
     length: Buffer<i32>,
     hidden: Buffer<bf16>,
     normed: Buffer<bf16>,
-    qkv: Buffer<bf16>,
-    /// What attention gives, and then what the gate lets through.
+    /// What a block's first product gives, and what its last one takes.
+    wide: Buffer<bf16>,
     inner: Buffer<bf16>,
     logits: Buffer<f32>,
     step: Option<Graph>,
@@ -113,40 +112,59 @@ impl<'a> Sequence<'a> {
             length: stream.zeros(1)?,
             hidden: rows(model.config.hidden_size)?,
             normed: rows(model.config.hidden_size)?,
-            qkv: rows((heads + 2 * key_heads) * head_size)?,
+            wide: rows((2 * model.config.intermediate_size).max((heads + 2 * key_heads) * head_size))?,
             inner: rows(model.config.intermediate_size.max(heads * head_size))?,
             logits: stream.zeros(model.config.vocab_size)?,
             step: None,
         })
     }
 
-    /// Starts the text with a prompt that is not empty, and gives the token that follows it.
-    pub fn prefill(&mut self, prompt: &[u32]) -> Result<u32> {
-        for (index, chunk) in prompt.chunks(CHUNK).enumerate() {
+    /// Continues a prompt that is not empty by `count` tokens, or until `take` answers one with false.
+    pub fn generate(
+        &mut self,
+        prompt: &[u32],
+        count: usize,
+        mut take: impl FnMut(u32) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let (stream, mut ahead) = (self.stream, None::<Event>);
+        let mut slots = [stream.gpu().pinned::<u32>(1)?, stream.gpu().pinned(1)?];
+        for index in 0..=count {
+            // Each step is queued before the token ahead of it is read, so the GPU never waits for the host.
+            if index < count {
+                if index == 0 {
+                    self.prefill(prompt)?
+                } else {
+                    self.decode()?
+                }
+                stream.copy(self.tokens.view([1])?, slots[index % 2].view_mut([1])?)?;
+            }
+            if let Some(event) = ahead.replace(stream.record()?) {
+                event.synchronize()?;
+                if !take(slots[(index - 1) % 2].as_slice()?[0])? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn prefill(&mut self, prompt: &[u32]) -> Result<()> {
+        prompt.chunks(CHUNK).enumerate().try_for_each(|(index, chunk)| {
             self.stream.write(chunk, self.tokens.view_mut([chunk.len()])?)?;
             self.stream.write(&[(index * CHUNK + chunk.len()) as i32], self.length.view_mut([1])?)?;
-            self.forward(self.stream, chunk.len())?;
-        }
-        self.newest()
+            self.forward(self.stream, chunk.len())
+        })
     }
 
-    /// Gives one more token, with one launch of a graph.
-    pub fn decode(&mut self) -> Result<u32> {
+    fn decode(&mut self) -> Result<()> {
         let stream = self.stream;
         let step = self.step.take().map_or_else(|| stream.capture(|stream| self.forward(stream, 1)), Ok)?;
-        self.step.insert(step).launch(stream)?;
-        self.newest()
-    }
-
-    fn newest(&self) -> Result<u32> {
-        let mut token = [0];
-        self.stream.read(self.tokens.view([1])?, &mut token)?;
-        Ok(token[0])
+        self.step.insert(step).launch(stream)
     }
 
     /// Takes in the first `m` of `tokens`, puts the next token in their place, and adds one to `length`.
     fn forward(&mut self, stream: &Stream, m: usize) -> Result<()> {
-        let Self { model, capacity, hidden, normed, qkv, inner, angles: [cos, sin], .. } = self;
+        let Self { model, capacity, hidden, normed, wide, inner, angles: [cos, sin], .. } = self;
         let Config { vocab_size, hidden_size: width, intermediate_size, rms_norm_eps: epsilon, .. } = model.config;
         let Config { num_attention_heads: heads, key_heads, head_size: size, .. } = model.config;
         let (rows, cache, angles) = ([m, width], [1, key_heads, *capacity, size], [*capacity, size / 2]);
@@ -157,8 +175,8 @@ impl<'a> Sequence<'a> {
         for (layer, [keys, values]) in model.layers.iter().zip(&mut self.caches) {
             let weight = layer.attention_norm.view([width])?;
             ops::rms_norm(stream, hidden.view(rows)?, weight, epsilon, normed.view_mut(rows)?)?;
-            layer.qkv.run(stream, normed.view(rows)?, 0.0, qkv.view_mut([m, all_heads * size])?)?;
-            let (mut q, kv) = qkv.view_mut([1, m, all_heads, size])?.permute(heads_first)?.split_at(1, heads)?;
+            layer.qkv.run(stream, normed.view(rows)?, 0.0, wide.view_mut([m, all_heads * size])?)?;
+            let (mut q, kv) = wide.view_mut([1, m, all_heads, size])?.permute(heads_first)?.split_at(1, heads)?;
             let (mut k, v) = kv.split_at(1, key_heads)?;
             for (weight, rows) in layer.head_norms.iter().flatten().zip([q.reborrow(), k.reborrow()]) {
                 ops::rms_norm_in_place(stream, weight.view([size])?, epsilon, rows)?;
@@ -174,7 +192,9 @@ impl<'a> Sequence<'a> {
             layer.output.run(stream, inner.view([m, heads * size])?, 1.0, hidden.view_mut(rows)?)?;
 
             ops::rms_norm(stream, hidden.view(rows)?, layer.mlp_norm.view([width])?, epsilon, normed.view_mut(rows)?)?;
-            layer.up.run_gated(stream, normed.view(rows)?, &layer.gate, inner.view_mut([m, intermediate_size])?)?;
+            layer.gate_up.run(stream, normed.view(rows)?, 0.0, wide.view_mut([m, 2 * intermediate_size])?)?;
+            let (gate, up) = wide.view_mut([m, 2 * intermediate_size])?.split_at(1, intermediate_size)?;
+            ops::swiglu(stream, gate.as_view(), up.as_view(), inner.view_mut([m, intermediate_size])?)?;
             layer.down.run(stream, inner.view([m, intermediate_size])?, 1.0, hidden.view_mut(rows)?)?;
         }
 

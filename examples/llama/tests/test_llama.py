@@ -18,6 +18,7 @@ REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LETTERS = string.ascii_letters + string.digits + "+-"
 PROMPT = "TheQuickBrownFoxJumps"
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3["original_max_position_embeddings"] = 32
 
 
 def run(model, *options, prompt=PROMPT, **variables):
@@ -112,7 +113,7 @@ def assert_greedy(model, text, count):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 100.0, "original_max_position_embeddings": 32}}),
+        ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 100.0}, "mlp_bias": True}),
         ("qwen2", {"tie_word_embeddings": True}),
         ("qwen3", {"head_dim": 64}),
     ],
