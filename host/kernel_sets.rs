@@ -7,13 +7,15 @@ type Set = (&'static str, &'static [&'static str]);
 
 /// A build has these unless it names some set. So does one that names `kernels-standard`.
 const STANDARD: [Set; 9] = [
-    ("f16", &["hopper_f16", "mma_f16", "simt_f16", "gemv_f16"]),
-    ("bf16", &["hopper_bf16", "mma_bf16", "simt_bf16", "gemv_bf16"]),
+    ("f16", &["hopper_f16", "mma_f16", "simt_f16", "gemv_f16", "tiny_f16"]),
+    ("bf16", &["hopper_bf16", "mma_bf16", "simt_bf16", "gemv_bf16", "tiny_bf16"]),
     (
         "f32",
         &[
             "simt_f32",
             "gemv_f32",
+            "tiny_f32",
+            "dmma_f32",
             "hopper_tf32",
             "mma_tf32",
             "hopper_split",
@@ -22,7 +24,7 @@ const STANDARD: [Set; 9] = [
             "ops_check_range",
         ],
     ),
-    ("f64", &["mma_f64", "simt_f64", "gemv_f64"]),
+    ("f64", &["mma_f64", "simt_f64", "gemv_f64", "tiny_f64", "dmma_f64"]),
     ("fp8", &["hopper_fp8", "mma_fp8", "ops_quantize"]),
     ("int8", &["hopper_int8", "mma_i8", "ops_quantize"]),
     ("attention", &["attention_", "flash_"]),

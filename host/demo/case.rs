@@ -57,6 +57,11 @@ impl Matrices {
         }
     }
 
+    /// The distance between matrices as a batched call takes it: 0 if one stands for all.
+    pub fn batch_stride(self) -> usize {
+        self.offset([1, 0, 0])
+    }
+
     /// Where the element at a matrix, row and column lies. A single matrix stands for all of a batch.
     pub fn offset(self, [matrix, row, column]: [usize; 3]) -> usize {
         let index = [if self.batch == 1 { 0 } else { matrix }, row, column];
@@ -100,6 +105,8 @@ pub struct Case {
     pub data: Data,
     pub tally: Tally,
     pub batch: usize,
+    /// Whether one A serves the whole batch.
+    pub shares_a: bool,
     /// The rows of each group, which add up to m and have a B each. Empty for a plain product.
     pub groups: Vec<usize>,
     pub m: usize,
@@ -130,6 +137,7 @@ impl Case {
             data: Data::Normal,
             tally: Tally::Speed,
             batch: 1,
+            shares_a: false,
             groups: Vec::new(),
             m,
             n,
@@ -151,7 +159,10 @@ impl Case {
     }
 
     pub fn a(&self) -> Matrices {
-        self.matrices(self.m, self.k, self.a_transposed)
+        Matrices {
+            batch: if self.shares_a { 1 } else { self.batch },
+            ..self.matrices(self.m, self.k, self.a_transposed)
+        }
     }
 
     pub fn b(&self) -> Matrices {

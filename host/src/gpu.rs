@@ -75,7 +75,7 @@ impl Gpu {
         // SAFETY: the driver writes at most that many bytes.
         check(unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, context.device) })?;
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        let mut limits = Limits::query(&context)?;
+        let mut limits = Limits::query(&context, &String::from_utf8_lossy(name))?;
         let probe = match (limits.arch >= 90 && !context.is_emulated()).then(|| resident_clusters(&context, &limits)) {
             Some(Ok((clusters, probe))) => {
                 limits.resident_clusters = clusters;

@@ -48,6 +48,9 @@ pub struct Limits {
     pub clock_hz: f64,
     /// The memory's nominal bandwidth. The emulator gives its SMs' share of an H100's.
     pub memory_bytes_per_second: f64,
+    /// Whether its tensor cores multiply f64 as fast as its CUDA cores do f32. Only the name tells an H100 or an H200,
+    /// which do, from an H20 or an H800, which are tens of times slower.
+    pub fast_f64: bool,
     /// By cluster size, how many clusters can be resident when each block takes a whole SM. A cluster lies within one
     /// group of SMs, so this may be less than the SMs divided by the size. Zero from size 2 on without clusters.
     pub resident_clusters: [u32; 9],
@@ -71,6 +74,7 @@ impl Limits {
             l2_bytes: 50 << 20,
             clock_hz: 1.98e9,
             memory_bytes_per_second: 3.35e12,
+            fast_f64: true,
             resident_clusters: std::array::from_fn(clusters),
         }
     }
@@ -102,7 +106,7 @@ impl Limits {
     }
 
     /// Asks the driver, but only estimates the resident clusters, as that question takes a kernel. The context is entered.
-    pub(crate) fn query(context: &Context) -> Result<Self> {
+    pub(crate) fn query(context: &Context, name: &str) -> Result<Self> {
         let get = |which| attribute(context, which);
         let (major, minor) = compute_capability(context)?;
         if (major, minor) < (7, 5) {
@@ -124,6 +128,7 @@ impl Limits {
             clock_hz: f64::from(get(CLOCK_KHZ)?) * 1e3,
             // Two transfers in each clock.
             memory_bytes_per_second: f64::from(get(MEMORY_CLOCK_KHZ)?) * 2e3 * f64::from(get(MEMORY_BUS_BITS)? / 8),
+            fast_f64: major == 9 && (context.is_emulated() || name.contains("H100") || name.contains("H200")),
             resident_clusters: [0, multiprocessors, 0, 0, 0, 0, 0, 0, 0],
         };
         if limits.clock_hz == 0.0 || limits.memory_bytes_per_second == 0.0 {

@@ -3,6 +3,7 @@
 mod activation;
 pub mod attention;
 mod divisor;
+pub mod dmma;
 mod dtype;
 pub mod gemm;
 pub mod gemv;
@@ -14,6 +15,8 @@ pub mod ops;
 pub mod own;
 mod scheduler;
 pub mod simt;
+pub mod tiny;
+pub mod tree;
 pub mod weights;
 
 pub use activation::Activation;

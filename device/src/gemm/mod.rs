@@ -3,6 +3,7 @@
 //! Each family has its own main loop. They share the tile scheduler (`abi::gemm::Scheduler`), the reduction of
 //! split-K ([`split_k`]) and the [`epilogue`].
 
+pub mod dmma;
 pub mod epilogue;
 pub mod gemv;
 pub mod groups;
@@ -11,4 +12,5 @@ pub mod mma;
 pub(crate) mod operand;
 pub mod simt;
 pub mod split_k;
+pub mod tiny;
 pub mod weights;

@@ -121,3 +121,23 @@ pub unsafe fn start_word(to: u32, from: u64) {
     // SAFETY: `from` is 4 readable bytes, both addresses are aligned to 4, and nothing else uses `to` until the wait.
     unsafe { asm!("cp.async.ca.shared.global [{}], [{}], 4;", in(reg32) to, in(reg64) from) }
 }
+
+/// Starts to copy the first `read` of 4 or 8 `bytes`, and to fill the rest with zeros.
+///
+/// # Safety
+/// As for [`start_padded`], with addresses aligned to `bytes`.
+#[inline(always)]
+pub unsafe fn start_element(to: u32, from: u64, bytes: u32, read: u32) {
+    // SAFETY: only `read` bytes of `from` are read, and they are readable. Both addresses are aligned, and nothing else
+    // uses `to` until the wait.
+    unsafe {
+        match bytes {
+            4 => asm!(
+                "cp.async.ca.shared.global.L2::128B [{}], [{}], 4, {};", in(reg32) to, in(reg64) from, in(reg32) read,
+            ),
+            _ => asm!(
+                "cp.async.ca.shared.global.L2::128B [{}], [{}], 8, {};", in(reg32) to, in(reg64) from, in(reg32) read,
+            ),
+        }
+    }
+}

@@ -36,11 +36,11 @@ const FORMS: [(&str, [[usize; 2]; 4]); 9] = [
     ("batched-tiny", [[1024, 1 << 20], [1, 16], [1, 16], [1, 16]]),
 ];
 
-fn log_uniform(random: &mut Rng, [least, most]: [usize; 2]) -> usize {
+pub(super) fn log_uniform(random: &mut Rng, [least, most]: [usize; 2]) -> usize {
     (least as f64 * (most as f64 / least as f64).powf(random.f64())).round() as usize
 }
 
-fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+pub(super) fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 

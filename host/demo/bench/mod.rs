@@ -1,5 +1,6 @@
 //! `gemm-demo bench`: checks and times suites of shapes, beside cuBLAS.
 
+mod cliffs;
 mod drawn;
 mod formats;
 mod host_cost;
@@ -49,7 +50,7 @@ pub struct Arguments {
     /// For `custom`: the arithmetic
     #[arg(long, default_value = "full", requires = "shapes")]
     precision: Precision,
-    /// For `random`, `layers` and `sweep`: the seed [default: a fresh one]
+    /// For `random`, `layers`, `sweep` and `cliffs`: the seed [default: a fresh one]
     #[arg(long)]
     seed: Option<u64>,
     /// For `sweep`: how many rows to draw

@@ -73,11 +73,14 @@ impl Section {
         Summary::of(self.rows.iter().filter(|row| row.tally() == tally), Row::ratio)
     }
 
-    /// Of a sweep: each kind's figures, the lowest mean first.
+    /// Of `sweep` and `cliffs`: each kind's figures, the lowest mean first.
     fn kinds(&self) -> Vec<(String, Summary<'_>)> {
         let mut kinds = BTreeMap::<String, Vec<&Row>>::new();
         for row in self.rows.iter().filter(|_| self.name == Suite::Sweep.name()) {
             row.case.iter().flat_map(drawn::kinds).for_each(|kind| kinds.entry(kind).or_default().push(row));
+        }
+        for row in self.rows.iter().filter(|_| self.name == Suite::Cliffs.name()) {
+            row.case.iter().for_each(|case| kinds.entry(case.origin.clone()).or_default().push(row));
         }
         let timed = kinds.into_iter().filter_map(|(kind, rows)| Some((kind, Summary::of(rows, Row::ratio)?)));
         let mut kinds: Vec<_> = timed.collect();

@@ -1,6 +1,6 @@
 //! The suites, and the cases in each.
 
-use super::{drawn, formats};
+use super::{cliffs, drawn, formats};
 use crate::{
     case::{Case, Order},
     number::{
@@ -50,6 +50,8 @@ pub enum Suite {
     Layers,
     /// Products of every type, form, layout, alignment and epilogue, drawn from a seed and summed up by kind
     Sweep,
+    /// 200 products of awkward kinds, and random ones in f32 and f64, drawn from a seed and summed up by kind
+    Cliffs,
     /// The products of a training step of Llama-3.2-1B on 8192 tokens, in bf16
     Training,
     /// What a repeated call costs the host
@@ -79,13 +81,13 @@ impl Suite {
         match self {
             Self::Square | Self::Portable => Effort::CAREFUL,
             Self::F32 | Self::Split | Self::Tf32 | Self::F64 | Self::Fp8 | Self::Int8 => Effort::CAREFUL,
-            Self::Sweep => Effort::NORMAL.quick(),
+            Self::Sweep | Self::Cliffs => Effort::NORMAL.quick(),
             _ => Effort::NORMAL,
         }
     }
 
     pub fn is_drawn(self) -> bool {
-        matches!(self, Self::Random | Self::Layers | Self::Sweep)
+        matches!(self, Self::Random | Self::Layers | Self::Sweep | Self::Cliffs)
     }
 
     /// `seed` is for those that are drawn, `rows` for [`Self::Sweep`], and `custom` for [`Self::Custom`].
@@ -109,6 +111,7 @@ impl Suite {
             Self::Random => drawn::random(seed),
             Self::Layers => drawn::layers(seed),
             Self::Sweep => drawn::sweep(seed, rows),
+            Self::Cliffs => cliffs::cases(seed),
             Self::Training => training(),
             Self::Calls => calls(),
             Self::Custom => custom.to_vec(),

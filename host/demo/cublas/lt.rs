@@ -93,7 +93,7 @@ impl<'c> Plan<'c> {
             );
             if case.batch > 1 {
                 layout.set(api::LAYOUT_BATCH_COUNT, case.batch as i32)?;
-                layout.set(api::LAYOUT_BATCH_STRIDE, elements)?;
+                layout.set(api::LAYOUT_BATCH_STRIDE, matrices.batch_stride() as u64)?;
             }
             Ok(layout)
         });

@@ -128,7 +128,7 @@ impl Cublas {
         let ([ta, tb], [a, b], c) = (product.transposes(), product.operands(call), product.addresses.out);
         let ([m, n], k) = (product.ordered(case.m as i32, case.n as i32), case.k as i32);
         let [lda, ldb, ldc] = product.matrices().map(|matrices| matrices.leading() as i32);
-        let [sa, sb, sc] = product.matrices().map(|matrices| matrices.strides()[0] as i64);
+        let [sa, sb, sc] = product.matrices().map(|matrices| matrices.batch_stride() as i64);
         let ([zero, one], algorithm) = (product.zero_and_one(), api::DEFAULT_ALGORITHM);
         let beta = if case.accumulates { one } else { zero };
         // SAFETY: the sizes and strides are those of the packed matrices at these addresses, so cuBLAS stays within

@@ -167,7 +167,7 @@ mod tests {
         let plans = h100().plans(&"gemm f16 m=1024 n=8 k=1024".parse().unwrap()).unwrap();
         let chosen = select(plans.clone(), &h100(), [4, 6], &mut fastrand::Rng::with_seed(0));
         let families: HashSet<_> = chosen.iter().map(|(plan, _)| plan.kernel().name.split('_').next()).collect();
-        assert_eq!((chosen.len(), families.len(), chosen[0].0.key()), (10, 4, plans[0].key()));
+        assert_eq!((chosen.len(), families.len(), chosen[0].0.key()), (10, 5, plans[0].key()));
     }
 
     #[test]

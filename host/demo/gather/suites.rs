@@ -9,7 +9,8 @@ use ferrogemm::Activation;
 
 /// Each with its suite's name.
 pub fn workloads() -> Vec<(String, Workload)> {
-    let of_gpu = Suite::value_variants().iter().filter(|&&suite| ![Suite::Calls, Suite::Sweep].contains(&suite));
+    let of_gpu =
+        Suite::value_variants().iter().filter(|&&suite| ![Suite::Calls, Suite::Sweep, Suite::Cliffs].contains(&suite));
     let products = of_gpu.flat_map(|&suite| {
         let timed = suite.cases(0, 0, &[]).into_iter().filter(|case| case.tally != Tally::Accuracy);
         timed.map(move |case| (suite.name(), product(&case, suite == Suite::Portable)))

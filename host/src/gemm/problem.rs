@@ -200,6 +200,11 @@ impl Problem {
         self.beta.get() != 0.0
     }
 
+    /// How many of the old output and the residual are read.
+    pub fn matrix_terms(&self) -> u32 {
+        u32::from(self.reads_out()) + u32::from(self.residual.is_some())
+    }
+
     /// Whether the activation takes more than an instruction or two.
     pub fn has_smooth_activation(&self) -> bool {
         !matches!(self.activation, Activation::Identity | Activation::Relu)

@@ -19,7 +19,7 @@ pub struct Variant {
     pub resident: u32,
 }
 
-/// What a CTA can have on the GPUs with the least: sm_86, sm_89 and sm_120. Only f64 for sm_90 may take more.
+/// What a CTA can have on the GPUs with the least: sm_86, sm_89 and sm_120.
 const SHARED_LIMIT: u32 = 99 * 1024;
 
 /// Each section gives a format's name, its [`Format`], arithmetic, architecture and [step](Tile::step), and then its
@@ -49,7 +49,7 @@ macro_rules! variants {
                 min_blocks: $resident, shared_bytes: Row::TILE.shared_bytes([0; 3], $stages), tuned: true, waits: true,
                 |p: &Params| ferrogemm_device::gemm::mma::run::<$arithmetic, Row, { Row::TILE.sums() }>(p, &())
             };
-            assert!($arch == 90 || kernel.entry.shared_bytes <= SHARED_LIMIT, "too much shared memory: use fewer stages");
+            assert!(kernel.entry.shared_bytes <= SHARED_LIMIT, "too much shared memory: use fewer stages");
             Variant { kernel, tile: Row::TILE, resident: $resident }
         },)*)*];
     };
@@ -82,13 +82,9 @@ table! {
         "gated_128x128x32": (128, 128, 32),  warps [2, 4, 1], stages 4, gated true,  resident 1;
         "gated_32x32x128":  (32, 32, 128),   warps [1, 2, 4], stages 3, gated true,  resident 1;
     }
-    "f64": F64, Double<false>, arch 80, step 4 {
+    "f64": F64, Double, arch 80, step 4 {
         "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 3, gated false, resident 1;
         "32x32x16":         (32, 32, 16),    warps [2, 2, 1], stages 4, gated false, resident 4;
-    }
-    "f64_sm90": F64, Double<true>, arch 90, step 4 {
-        "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 4, gated false, resident 1;
-        "64x64x16":         (64, 64, 16),    warps [2, 2, 1], stages 4, gated false, resident 2;
     }
     "tf32": Tf32, Tf32, arch 80, step 8 {
         "128x128x16":       (128, 128, 16),  warps [2, 2, 1], stages 3, gated false, resident 2;

@@ -4,6 +4,7 @@
 //! a new row is built, planned with and tested without further edits.
 
 pub mod attention;
+pub mod dmma;
 pub mod gemv;
 pub mod hopper;
 pub mod import;
@@ -14,6 +15,7 @@ pub mod layer;
 pub mod mma;
 pub mod ops;
 pub mod simt;
+pub mod tiny;
 #[cfg(any(test, target_os = "cuda"))]
 mod wanted;
 pub mod weights;
@@ -30,6 +32,9 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let kernels = kernels.chain(attention::kernels());
     let kernels = kernels.chain(attention::backward::kernels());
     let kernels = kernels.chain(mma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
+    let kernels = kernels.chain(dmma::VARIANTS.iter().map(|variant| &variant.kernel.entry));
+    let kernels = kernels.chain(dmma::TMA_VARIANTS.iter().map(|variant| &variant.kernel.entry));
+    let kernels = kernels.chain(tiny::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(simt::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(gemv::VARIANTS.iter().map(|variant| &variant.kernel.entry));
     let kernels = kernels.chain(weights::kernels()).chain([&import::IMPORT.entry]);

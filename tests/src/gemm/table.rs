@@ -1,7 +1,7 @@
 //! What the tests need to know of each tuned kernel, from the table of kernels.
 
 use super::mode::{FAST, Mode, SPLIT};
-use ferrogemm::internal::abi::{Entry, gemv, hopper, mma, simt};
+use ferrogemm::internal::abi::{Entry, dmma, gemv, hopper, mma, simt, tiny};
 
 /// A kernel, and the sizes at which its edges lie.
 #[derive(Clone, Copy)]
@@ -70,6 +70,17 @@ fn mma_row(mma::Variant { kernel, tile, .. }: &'static mma::Variant) -> Row {
     Row { groups: if mode == SPLIT { Groups::Never } else { Groups::Also }, ..row }
 }
 
+fn dmma_row<P>(dmma::Variant { kernel, dtype, tile, .. }: &'static dmma::Variant<P>) -> Row {
+    let row =
+        Row::new(kernel, (*dtype).into(), [tile.rows, tile.cols, tile.depth], tile.stages, false, Kind::TensorCores);
+    Row { groups: if tile.tma { Groups::Never } else { Groups::Also }, ..row }
+}
+
+/// Its CTAs have no tile of their own, so these are just sizes that fill a few.
+fn tiny_row(tiny::Variant { kernel, dtype, .. }: &'static tiny::Variant) -> Row {
+    Row { groups: Groups::Never, ..Row::new(kernel, (*dtype).into(), [24, 16, 16], 1, false, Kind::CudaCores) }
+}
+
 fn simt_row(simt::Variant { kernel, dtype, tile, .. }: &'static simt::Variant) -> Row {
     let mode = if tile.promotes { SPLIT } else { (*dtype).into() };
     Row::new(kernel, mode, [tile.rows, tile.cols, tile.depth], 2, tile.gated, Kind::CudaCores)
@@ -83,7 +94,9 @@ fn gemv_row(gemv::Variant { kernel, dtype, tile, .. }: &'static gemv::Variant) -
 
 pub fn rows() -> impl Iterator<Item = Row> {
     let tensor_cores = hopper::VARIANTS.iter().map(hopper_row).chain(mma::VARIANTS.iter().map(mma_row));
-    tensor_cores.chain(simt::VARIANTS.iter().map(simt_row)).chain(gemv::VARIANTS.iter().map(gemv_row))
+    let cuda_cores = simt::VARIANTS.iter().map(simt_row).chain(gemv::VARIANTS.iter().map(gemv_row));
+    let doubles = dmma::VARIANTS.iter().map(dmma_row).chain(dmma::TMA_VARIANTS.iter().map(dmma_row));
+    tensor_cores.chain(doubles).chain(cuda_cores).chain(tiny::VARIANTS.iter().map(tiny_row))
 }
 
 pub fn row_of(name: &str) -> Row {

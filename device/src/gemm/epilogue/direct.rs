@@ -48,7 +48,7 @@ impl Terms for Scaled<true> {
 
 /// Whether `term` holds the type of the results, though it might be narrower.
 #[inline(always)]
-fn is_wide<T: Terms>(term: &Term) -> bool {
+pub(super) fn is_wide<T: Terms>(term: &Term) -> bool {
     T::Narrow::BYTES == 2 && term.dtype == DType::F32
 }
 

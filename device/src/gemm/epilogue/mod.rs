@@ -6,8 +6,10 @@
 
 mod activation;
 mod direct;
+mod spaced;
 
 pub use direct::{Fragments, InMemory, Place, Scaled, Spread, Terms, is_other, part, store, store_exact};
+pub use spaced::Spaced;
 
 use crate::abi::gemm::EpilogueParams;
 use crate::number::Real;

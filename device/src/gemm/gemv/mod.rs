@@ -9,11 +9,11 @@ mod mainloop;
 use super::epilogue::{self, Epilogue, Place, Spread};
 use super::operand::{self, Strip};
 use super::split_k;
+use super::tiny::from_partner;
 use crate::abi::gemm::Item;
 use crate::abi::gemv::{Params, Shape, THREADS};
 use crate::number::Number;
 use crate::ptx::memory::{dynamic_shared, shared};
-use crate::ptx::warp;
 use cuda_std::thread;
 use mainloop::Share;
 
@@ -64,9 +64,7 @@ unsafe fn add_across_lanes<T: Number, S: Shape, const SUMS: usize>(
     while lane_bits != 0 {
         let bit = lane_bits & lane_bits.wrapping_neg();
         for i in 0..SUMS {
-            let [low, high, ..] = T::Sum::pack(&[sums[i]]);
-            let high = if T::BYTES == 8 { warp::from_partner(high, bit) } else { 0 };
-            sums[i] = sums[i] + T::Sum::unpack([warp::from_partner(low, bit), high, 0, 0], 0);
+            sums[i] = sums[i] + from_partner(sums[i], bit);
         }
         lane_bits -= bit;
     }
@@ -114,7 +112,7 @@ unsafe fn finish<T: Number, S: Shape, const COLS: usize>(p: &Params, function: &
     let at = Place::new(&p.gemm, item.batch, item.tile_row * rows + row, item.tile_col * tile.cols);
     // SAFETY: whole warps get here. `at` is bounded by the output's edges, and the row is this thread's alone.
     unsafe {
-        if split_k::reduce(&p.gemm.scheduler, item, row / 32, warps, &mut totals) && row < rows {
+        if split_k::reduce_in_tree(&p.gemm.scheduler, item, row / 32, warps, &mut totals) && row < rows {
             let mut values = core::array::from_fn(|col| totals[col]);
             epilogue::finish_at::<T, Row, COLS>(&p.gemm.epilogue, function, &at, &mut values, None);
             epilogue::store::<T, Row, COLS>(&p.gemm.epilogue, &at, &values);

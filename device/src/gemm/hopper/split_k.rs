@@ -55,7 +55,7 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
         let sums = core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast::<<C::A as Format>::Sum>(), sums.len());
         match is_in_cluster::<C>(p) {
             true => in_cluster(p, &item, me.tile_warp, sums),
-            false => split_k::reduce(&p.gemm.scheduler, &item, me.tile_warp, C::SHAPE.tile_warps(), sums),
+            false => split_k::reduce_in_tree(&p.gemm.scheduler, &item, me.tile_warp, C::SHAPE.tile_warps(), sums),
         }
     }
 }

@@ -96,10 +96,10 @@ impl<T: Half> Arithmetic for T {
     }
 }
 
-/// f64. Hopper has instructions for 16 rows, and runs Ampere's at half the speed.
-pub struct Double<const SM90: bool>;
+/// f64. Hopper runs these instructions at half its speed, and has [kernels of its own](crate::gemm::dmma).
+pub struct Double;
 
-impl<const SM90: bool> Arithmetic for Double<SM90> {
+impl Arithmetic for Double {
     type Square = [f64; 2];
     type Sum = f64;
     type Real = f64;
@@ -107,13 +107,9 @@ impl<const SM90: bool> Arithmetic for Double<SM90> {
     #[inline(always)]
     fn accumulate<S: Shape, const SUMS: usize>(factors: &Factors<Self>, _: &Scales, sums: &mut [f64; SUMS]) {
         for_each_fragment::<Self, S, SUMS>(factors, sums, |f, sums| {
-            if SM90 {
-                mma::multiply_f64_16x4(f.a[0], f.b[0], sums)
-            } else {
-                let [w, x] = mma::multiply_f64_8x4(f.a[0][0], f.b[0], [sums[0], sums[1]]);
-                let [y, z] = mma::multiply_f64_8x4(f.a[0][1], f.b[0], [sums[2], sums[3]]);
-                [w, x, y, z]
-            }
+            let [w, x] = mma::multiply_f64_8x4(f.a[0][0], f.b[0], [sums[0], sums[1]]);
+            let [y, z] = mma::multiply_f64_8x4(f.a[0][1], f.b[0], [sums[2], sums[3]]);
+            [w, x, y, z]
         });
     }
 

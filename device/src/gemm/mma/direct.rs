@@ -83,7 +83,8 @@ unsafe fn for_each_part<S: Shape, R: Summand>(
             (reductions * warp_index::<S>() + reduction, &mut sums[reduction as usize * length..][..length]);
         // SAFETY: the whole warp is here, and the scheduler has counters and room for `teams`. The planner counts each
         // reduction as a warp.
-        totalled |= u32::from(unsafe { split_k::reduce(&p.scheduler, &work.item, team, teams, sums) }) << reduction;
+        totalled |=
+            u32::from(unsafe { split_k::reduce_in_tree(&p.scheduler, &work.item, team, teams, sums) }) << reduction;
     }
     let ([rows, cols, _], [row, col], lane) = (S::TILE.per_warp(), work.corner::<S>(share::<S>()), warp::lane_here());
     let (strips, across) = (rows.min(work.end.saturating_sub(row)).div_ceil(16), cols / 16);

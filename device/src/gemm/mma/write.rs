@@ -58,11 +58,11 @@ pub unsafe fn from_warps_along_k<T: Half, S: Shape, const SUMS: usize>(
     // SAFETY: whole warps get here, and the fragment is this one's alone.
     unsafe {
         if const { S::TILE.gated } {
-            if !split_k::reduce(&p.scheduler, &work.item, warp, fragments, &mut totals) {
+            if !split_k::reduce_in_tree(&p.scheduler, &work.item, warp, fragments, &mut totals) {
                 return;
             }
             values = [totals[0], totals[1], totals[2], totals[3]];
-        } else if !split_k::reduce(&p.scheduler, &work.item, warp, fragments, &mut values) {
+        } else if !split_k::reduce_in_tree(&p.scheduler, &work.item, warp, fragments, &mut values) {
             return;
         }
         let mut gate = [totals[4], totals[5], totals[6], totals[7]];
@@ -92,7 +92,7 @@ pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(
     let (tile, [row, col]) = (S::TILE, work.corner::<S>(share::<S>()));
     let (lane, warp) = (warp::lane_here(), warp_index::<S>());
     // SAFETY: the whole warp is here, and the scheduler has counters and room for every finishing warp.
-    if !unsafe { split_k::reduce(&p.scheduler, &work.item, warp, tile.finishing_warps(), sums) } {
+    if !unsafe { split_k::reduce_in_tree(&p.scheduler, &work.item, warp, tile.finishing_warps(), sums) } {
         return;
     }
     let ([rows, cols, _], pitch) = (tile.per_warp(), tile.staging_pitch_bytes());

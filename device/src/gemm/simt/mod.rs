@@ -45,7 +45,8 @@ pub unsafe fn run<T: Number, S: Shape, const SUMS: usize>(p: &Params, function: 
         mainloop::multiply::<T, S, SUMS>(p, &tile, &mut sums);
         // The main loop has no registers to spare for a group's bounds, so they are found again.
         let Some(tile) = locate::<S>(p, whole) else { return };
-        if split_k::reduce(&p.scheduler, &item, thread::thread_idx_x() / 32, S::TILE.threads() / 32, &mut sums) {
+        if split_k::reduce_in_tree(&p.scheduler, &item, thread::thread_idx_x() / 32, S::TILE.threads() / 32, &mut sums)
+        {
             write::all::<T, S, SUMS>(p, function, &tile, &core::array::from_fn(|i| sums[slot(i)]));
         }
     }

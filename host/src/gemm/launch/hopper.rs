@@ -7,7 +7,7 @@ use crate::gemm::problem::Problem;
 use crate::tensor_map::TensorMapDescription;
 use ferrogemm_kernels::abi::gemm::{Format, Scheduler};
 use ferrogemm_kernels::abi::hopper::{Cluster, Load, Outlet, Params, Route};
-use ferrogemm_kernels::abi::{DType, Policy, TensorMap};
+use ferrogemm_kernels::abi::{DType, Policy, TensorMap, dmma};
 
 /// Where consumers that promote in turn come to their barrier: the first once it has queued its second chunk, and the
 /// second before its first.
@@ -87,6 +87,22 @@ pub(crate) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
         scales_by_column: scales_by_column(problem).into(),
         gemm,
     })
+}
+
+/// The parameters of an f64 kernel.
+pub(crate) fn for_f64(
+    call: &mut Call,
+    problem: &Problem,
+    tile: dmma::Tile,
+    schedule: Scheduler,
+) -> Result<dmma::TmaParams> {
+    let operands = [Tensor::of_a(problem), Tensor::of_b(problem, problem.b)];
+    let mut map = |lines: &Tensor, side: u32| {
+        call.tensor_map(&describe(problem, lines, DType::F64, if lines.transposed { tile.depth } else { side }, false))
+    };
+    let maps = [map(&operands[0], tile.rows)?, map(&operands[1], tile.cols)?];
+    let batch_masks = operands.map(|lines| lines.batch_strides.map(|stride| u32::from(stride != 0).wrapping_neg()));
+    Ok(dmma::TmaParams { maps, batch_masks, gemm: problem.params(schedule) })
 }
 
 /// A map whose box is 128 bytes of `box_rows` rows.

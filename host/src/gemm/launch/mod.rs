@@ -11,7 +11,7 @@ use super::problem::Problem;
 use crate::Result;
 use crate::call::{Call, Launch};
 use crate::limits::Limits;
-use ferrogemm_kernels::abi::{Kernel, gemv};
+use ferrogemm_kernels::abi::{Divisor, Kernel, gemv, tiny};
 
 /// Plans and launches every problem. `plan_for` is given the GPU's limits and the scratch limit.
 pub(crate) fn all(
@@ -91,6 +91,16 @@ fn kernel(call: &mut Call, own: Option<Applied>, problem: &Problem, product: &Pr
             queue(call, own, problem, &variant.kernel, launch, &gemv::Params { gemm: problem.params(schedule), spread })
         }
         Extra::Mma(variant) => queue(call, own, problem, &variant.kernel, launch, &problem.params(schedule)),
+        Extra::Tiny(variant, spread) => {
+            let sizes = [problem.n, problem.m.div_ceil(variant.tile.rows), problem.batches[0]].map(Divisor::new);
+            let params = tiny::Params { gemm: problem.params(schedule), tiles: choice.tiles, sizes, spread };
+            call.launch(&variant.kernel, launch, &params)
+        }
+        Extra::Dmma(variant) => call.launch(&variant.kernel, launch, &problem.params(schedule)),
+        Extra::DmmaWithTma(variant) => {
+            let params = hopper::for_f64(call, problem, variant.tile, schedule)?;
+            call.launch(&variant.kernel, launch, &params)
+        }
         Extra::Simt(variant) => queue(call, own, problem, &variant.kernel, launch, &problem.params(schedule)),
         Extra::Hopper(kernel, setup) => {
             let params = hopper::params(call, problem, &setup, schedule)?;

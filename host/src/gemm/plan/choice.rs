@@ -4,7 +4,7 @@ use super::hopper::Setup;
 use crate::costs::Machine;
 use crate::gemm::problem::Problem;
 use ferrogemm_kernels::abi::gemm::Scheduler;
-use ferrogemm_kernels::abi::{Entry, Kernel, gemv, hopper, mma, simt};
+use ferrogemm_kernels::abi::{Entry, Kernel, dmma, gemv, hopper, mma, simt, tiny, tree};
 use std::fmt;
 
 /// A kernel, how it is launched, and how long its family's model expects that to take.
@@ -34,8 +34,12 @@ pub(crate) struct Choice<E = Extra> {
 pub(crate) enum Extra {
     Hopper(&'static Kernel<hopper::Params>, Setup),
     Mma(&'static mma::Variant),
+    Dmma(&'static dmma::Variant),
+    DmmaWithTma(&'static dmma::Variant<dmma::TmaParams>),
     /// With how its threads are spread over rows and k.
     Gemv(&'static gemv::Variant, u32),
+    /// With how many lanes share k, as a power of two.
+    Tiny(&'static tiny::Variant, u32),
     Simt(&'static simt::Variant),
 }
 
@@ -110,7 +114,17 @@ impl<E> Choice<E> {
     /// `thread_bytes` of sums in each thread.
     pub fn split(self, cut: u32, pieces: u32, warps: u32, thread_bytes: u32) -> Self {
         let (piece_bytes, grid) = (warps * 32 * thread_bytes, self.grid + cut * (pieces - 1));
-        Self { cut, pieces, piece_bytes, tile_counters: warps, grid, ..self }
+        Self { cut, pieces, piece_bytes, tile_counters: warps * tree::counters(pieces), grid, ..self }
+    }
+
+    /// On the way from a piece to its tile's totals, in a tree with this `fan_in` or else in one go: the levels, and how
+    /// many pieces are read.
+    pub fn reduction(&self, fan_in: Option<u32>) -> (u32, u32) {
+        let (fan_in, mut left, mut path) = (fan_in.unwrap_or(u32::MAX), self.pieces, (0, 0));
+        while left > 1 {
+            (path, left) = ((path.0 + 1, path.1 + left.min(fan_in)), left.div_ceil(fan_in));
+        }
+        path
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -128,9 +142,13 @@ impl<E> Choice<E> {
 impl Choice {
     /// Its time on another machine, or by other costs.
     pub fn seconds_on(&self, problem: &Problem, machine: Machine) -> f64 {
+        let with_dmma = |tile, resident| super::dmma::Model::new(problem, machine, tile, resident).seconds(self);
         let ctas = match self.extra {
             Extra::Hopper(_, setup) => return super::hopper::seconds(problem, machine, self, &setup),
             Extra::Mma(variant) => super::mma::ctas(problem, machine, variant),
+            Extra::Tiny(variant, spread) => return super::tiny::seconds(problem, machine, self, variant, spread),
+            Extra::Dmma(variant) => return with_dmma(variant.tile, variant.resident),
+            Extra::DmmaWithTma(variant) => return with_dmma(variant.tile, variant.resident),
             Extra::Gemv(variant, spread) => super::gemv::ctas(problem, machine, variant, spread),
             Extra::Simt(variant) => super::simt::ctas(problem, machine, variant),
         };
@@ -150,6 +168,9 @@ impl fmt::Display for Choice {
         write!(f, "{}, {} CTAs", self.kernel.name, self.grid)?;
         if let Extra::Gemv(..) = self.extra {
             write!(f, " of {} rows", self.tile[0])?;
+        }
+        if let Extra::Tiny(_, spread @ 1..) = self.extra {
+            write!(f, ", {} lanes along k", 1 << spread)?;
         }
         if self.cut > 0 {
             let kind = if self.cut == self.tiles { "split-K of" } else { "stream-K of the last" };

@@ -4,9 +4,9 @@ use super::choice::{Choice, Extra};
 use super::waves::{Ctas, SCHEDULERS, epilogue_instructions, mean_depth};
 use crate::costs::{Machine, Work};
 use crate::gemm::problem::Problem;
+use ferrogemm_kernels::abi::Matrix;
 use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::mma::{Tile, VARIANTS, Variant};
-use ferrogemm_kernels::abi::{Arch, Matrix};
 
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
     // With no k there is only an epilogue to run, and CUDA-core kernels have those of the wider types.
@@ -45,7 +45,6 @@ fn tensor_rate(machine: Machine, variant: &Variant) -> f64 {
     let of_f16 = if for_data_centres { costs.f16_data_centre } else { costs.f16_consumer };
     match variant.tile.format {
         Format::F16 | Format::Bf16 => of_f16,
-        Format::F64 if arch == 90 && variant.kernel.arch == Arch::Sm90 => costs.f64_hopper,
         Format::F64 if for_data_centres => costs.f64_data_centre,
         Format::F64 => costs.f64_consumer,
         Format::Split => of_f16 / costs.split_effort,
@@ -85,6 +84,11 @@ impl Loading {
                 costs.scalar_chunk_latency * chunks / f64::from(tile.threads()),
             ),
             16 => (runs * (run_bytes / costs.copy_rate).max(costs.aligned_row), costs.aligned_chunk, 0.0),
+            _ if tile.copies_words(alignment) => (
+                runs * (run_bytes / costs.copy_rate + costs.word_row) + costs.word_chunk_busy * chunks,
+                costs.word_chunk,
+                0.0,
+            ),
             _ => (
                 runs * (run_bytes / costs.copy_rate + costs.unaligned_row) + costs.unaligned_chunk_busy * chunks,
                 costs.unaligned_chunk,
@@ -127,7 +131,8 @@ pub(super) fn ctas(problem: &Problem, machine: Machine, variant: &Variant) -> Ct
         item: Work {
             latency: costs.tile_latency
                 + costs.epilogue_latency * finishing
-                + costs.result_latency * f64::from(tile.rows * tile.cols),
+                + costs.result_latency * f64::from(tile.rows * tile.cols)
+                + costs.term_latency * f64::from(problem.matrix_terms() * results.max(8)),
             busy: warps * (costs.tile_busy + costs.epilogue_busy * finishing),
         },
         k_block: Work {

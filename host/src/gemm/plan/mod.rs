@@ -5,9 +5,11 @@
 
 mod cache;
 mod choice;
+mod dmma;
 mod gemv;
 pub(crate) mod hopper;
 mod k_groups;
+mod levels;
 mod mma;
 mod preparation;
 mod repack;
@@ -16,6 +18,7 @@ mod split;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod tiny;
 mod waves;
 
 pub(crate) use cache::{cached, essence};
@@ -38,7 +41,9 @@ const FAMILIES: &[Family] = &[
     // One line for each family.
     hopper::choices,
     mma::choices,
+    dmma::choices,
     gemv::choices,
+    tiny::choices,
     simt::choices,
 ];
 

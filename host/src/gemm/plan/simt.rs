@@ -61,7 +61,9 @@ pub(super) fn ctas(problem: &Problem, machine: Machine, variant: &Variant) -> Ct
     Ctas {
         resident: variant.resident,
         item: Work {
-            latency: costs.tile_latency + costs.epilogue_latency * finishing,
+            latency: costs.tile_latency
+                + costs.epilogue_latency * finishing
+                + costs.term_latency * f64::from(problem.matrix_terms() * tile.thread_rows),
             busy: threads * (costs.tile + finishing) / ISSUED,
         },
         k_block: Work {

@@ -7,11 +7,12 @@ use super::split;
 use crate::costs::{Costs, Machine, Work};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
+use ferrogemm_kernels::abi::tree;
 
 /// The warp instructions that an SM issues in a clock, one from each of its schedulers.
 pub(super) const SCHEDULERS: f64 = 4.0;
 pub(super) const CACHE_LINE_BYTES: f64 = 128.0;
-const SECTOR_BYTES: f64 = 32.0;
+pub(super) const SECTOR_BYTES: f64 = 32.0;
 
 /// One kernel's CTAs, as the model sees them.
 pub(super) struct Ctas {
@@ -30,7 +31,7 @@ pub(super) struct Ctas {
 }
 
 /// A maximum in which the lesser terms still count, as limits that are close all bite.
-fn blend<const N: usize>(limits: [f64; N]) -> f64 {
+pub(super) fn blend<const N: usize>(limits: [f64; N]) -> f64 {
     limits.map(|limit| limit.powi(3)).iter().sum::<f64>().cbrt()
 }
 
@@ -44,6 +45,12 @@ pub(super) fn epilogue_instructions(problem: &Problem, costs: &Costs) -> f64 {
 /// How much of k is in a k-block of `depth`, on average.
 pub(super) fn mean_depth(problem: &Problem, depth: u32) -> f64 {
     f64::from(problem.k) / f64::from(problem.k.div_ceil(depth).max(1))
+}
+
+/// How many CTAs share an SM, if so many fit `in_registers`.
+pub(super) fn resident(limits: &Limits, in_registers: u32, shared_bytes: u32) -> u32 {
+    let each = (shared_bytes + limits.reserved_shared_bytes_per_block).max(1);
+    in_registers.min(limits.shared_bytes_per_multiprocessor / each).min(limits.blocks_per_multiprocessor).max(1)
 }
 
 impl Ctas {
@@ -67,7 +74,7 @@ impl Ctas {
         };
         finish(whole);
 
-        let (sms, resident) = (limits.multiprocessors, self.resident(limits, shared_bytes(k_blocks)));
+        let (sms, resident) = (limits.multiprocessors, resident(limits, self.resident, shared_bytes(k_blocks)));
         let cut = whole.grid % (sms * resident);
         if cut == 0 || whole.grid > 4 * sms * resident {
             return;
@@ -80,12 +87,6 @@ impl Ctas {
                 last = pieces;
             }
         }
-    }
-
-    /// How many CTAs share an SM.
-    fn resident(&self, limits: &Limits, shared_bytes: u32) -> u32 {
-        let each = (shared_bytes + limits.reserved_shared_bytes_per_block).max(1);
-        self.resident.min(limits.shared_bytes_per_multiprocessor / each).min(limits.blocks_per_multiprocessor).max(1)
     }
 
     /// The clocks for which the caches or memory are busy, and whether the problem is too large to stay in L2.
@@ -113,7 +114,7 @@ impl Ctas {
 
     pub fn seconds(&self, problem: &Problem, machine: Machine, choice: &Choice) -> f64 {
         let (limits, costs) = (machine.limits, &machine.costs.waves);
-        let resident = f64::from(self.resident(limits, choice.shared_bytes));
+        let resident = f64::from(resident(limits, self.resident, choice.shared_bytes));
         let (traffic, from_memory) = self.traffic(problem, machine, choice.tile);
         let k_latency = self.k_block.latency.max(if from_memory { costs.memory_k_block } else { 0.0 });
         let on_sms = |items: u32, k_blocks: u32| {
@@ -127,11 +128,12 @@ impl Ctas {
         };
         let (k_blocks, pieces) = (problem.k.div_ceil(choice.tile[2]), choice.cut * choice.pieces);
         let work = on_sms(choice.grid - pieces, k_blocks) + on_sms(pieces, k_blocks.div_ceil(choice.pieces));
-        // A thread reads sums back 128 bytes at a time, or a whole piece.
-        let rounds = f64::from(choice.pieces.div_ceil((128 / self.thread_bytes).clamp(1, 8)));
-        let moved = f64::from(choice.piece_bytes) * f64::from(choice.pieces + 1);
-        let reduction = costs.reduction + costs.reduction_round * rounds + moved / costs.reduction_rate;
+        let (levels, read) = choice.reduction(tree::fan_in(self.thread_bytes));
+        let rounds = f64::from(read.div_ceil(tree::loaded_together(self.thread_bytes)));
+        let moved = f64::from(choice.piece_bytes) * f64::from(read + levels);
+        let reduction =
+            costs.reduction * f64::from(levels) + costs.reduction_round * rounds + moved / costs.reduction_rate;
         let clocks = blend([work, traffic, costs.cta_start * f64::from(choice.grid)]);
-        1e-6 * costs.launch + (clocks + if choice.cut > 0 { reduction } else { 0.0 }) / limits.clock_hz
+        1e-6 * costs.launch + (clocks + reduction) / limits.clock_hz
     }
 }

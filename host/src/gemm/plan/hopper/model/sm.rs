@@ -2,6 +2,7 @@
 
 use super::{Model, RESULTS_PER_CLOCK, blend, one_if};
 use ferrogemm_kernels::abi::hopper::{Route, Schedule};
+use ferrogemm_kernels::abi::tree;
 
 impl Model<'_> {
     /// Its main loops with the epilogues between them, and what comes before and after those.
@@ -90,7 +91,9 @@ impl Model<'_> {
             costs.cluster_reduction + bytes / costs.cluster_reduction_rate + costs.cluster_reduction_piece * pieces
         } else {
             let reading = (bytes / costs.global_reduction_read).max(costs.global_reduction_piece);
-            costs.global_reduction + bytes / costs.global_reduction_write + pieces * reading
+            let (levels, read) = self.choice.reduction(tree::fan_in(4 * shape.sums()));
+            f64::from(levels) * (costs.global_reduction + bytes / costs.global_reduction_write)
+                + f64::from(read) * reading
         }
     }
 }
