@@ -17,6 +17,27 @@ const BATCH: usize = 64;
 /// Those that do not exist are skipped in runs of this many.
 const RUN: usize = 8;
 
+/// The first split that has keys of a head, and how many do.
+///
+/// # Safety
+/// The whole warp calls it. `params` describes live memory, and has splits.
+#[inline(always)]
+unsafe fn splits_of(params: &Params, sequence: u32, kv_head: u32) -> (u32, u32) {
+    let (p, per_head) = (&params.problem, params.splits_per_head.get());
+    if !params.cuts_across_heads() {
+        return ((sequence * p.kv_heads.get() + kv_head) * per_head, per_head);
+    }
+    if p.lengths.address != 0 {
+        grid::wait_for_previous();
+    }
+    // SAFETY: the parameters are live and have splits, and any lengths are ready.
+    let splits = unsafe { Splits::new(params) };
+    let grains = splits.grains_of(sequence);
+    let start = splits.start_of(sequence) + kv_head * grains;
+    let first = divide(start, splits.grains).0;
+    (first, divide(start + grains - 1, splits.grains).0 + 1 - first)
+}
+
 /// Merges some columns of one row.
 ///
 /// # Safety
@@ -26,20 +47,14 @@ pub unsafe fn run(params: &Params) {
     let (p, column) = (&params.problem, thread::block_idx_y() * MERGE_COLUMNS + thread::thread_idx_x());
     let (rest, row) = divide(thread::block_idx_x(), p.rows());
     let (sequence, kv_head) = p.kv_heads.divide(rest);
-    if p.lengths.address != 0 {
-        grid::wait_for_previous();
-    }
-    // SAFETY: the tiled kernel had the same live parameters, with splits. If there are lengths, it has ended.
-    let splits = unsafe { Splits::new(params) };
-    let grains = splits.grains_of(sequence);
-    let start = splits.start_of(sequence) + kv_head * grains;
-    let first_split = divide(start, splits.grains).0;
-    let partials = divide(start + grains - 1, splits.grains).0 + 1 - first_split;
+    // The tiled kernel lets this one start only once it runs itself, so the next may have all that time to set up.
+    grid::release_next();
+    // SAFETY: the whole warp is here, and the tiled kernel had the same live parameters, with splits.
+    let (first_split, partials) = unsafe { splits_of(params, sequence, kv_head) };
     let (first_address, stride) =
         (partial(params, slot(first_split, true), row), partial(params, 2, 0) - params.partials);
     let address = |index: u32| first_address + if index == 0 { stride / 2 } else { u64::from(index) * stride };
     grid::wait_for_previous_after(partials ^ first_address as u32);
-    grid::release_next();
     // A head that one CTA had to itself is in the output already.
     if partials == 1 {
         return;

@@ -31,7 +31,7 @@ pub unsafe fn run(params: &Params) {
     unsafe {
         work::for_each(
             params,
-            TILE.rows,
+            TILE,
             #[inline(always)]
             |work| attend(params, &work.here()),
         )

@@ -3,6 +3,9 @@
 //! The keys of every head of every sequence are laid end to end, and the whole is cut into equal splits, one for each
 //! CTA. A split may thus hold the end of one head, some whole ones and the start of another. The host does not know
 //! the lengths, so every warp reads them all and works out the same cut.
+//!
+//! That takes a microsecond or two, which a short call cannot spare. There each head is cut by itself instead: see
+//! [`Params::splits_per_head`].
 
 use super::keys;
 use crate::abi::attention::Problem;

@@ -8,14 +8,14 @@ use super::softmax::{Softmax, with_sink};
 use super::splits::{self, Split, Splits};
 use super::{element, keys};
 use crate::abi::Matrix;
-use crate::abi::attention::tiled::{GRAIN, Params, grains, partial_bytes};
+use crate::abi::attention::tiled::{GRAIN, Params, Tile, grains, partial_bytes};
 use crate::abi::attention::{Problem, Sequence, Span};
 use crate::abi::{DType, Fault};
 use crate::fault::report_if;
 use crate::number::Number;
 use crate::ptx::bits::select;
 use crate::ptx::float::keep_rolled;
-use crate::ptx::memory::{load_if, store_if};
+use crate::ptx::memory::{load_if, prefetch_l2_if, store_if};
 use crate::ptx::{grid, warp};
 use cuda_std::thread;
 
@@ -89,37 +89,52 @@ pub struct Outlet {
     pub columns: u32,
 }
 
-/// Waits for the kernel ahead, and then has `compute` do each part of this CTA's split, for its tile of `rows`.
+/// Waits for the kernel ahead, and then has `compute` do each part of this CTA's split, for its `tile`.
 ///
 /// # Safety
 /// The whole CTA calls it. `params` describes live memory, and the grid.
 #[inline(always)]
-pub unsafe fn for_each(params: &Params, rows: u32, mut compute: impl FnMut(&Stowed)) {
-    let (p, is_split) = (&params.problem, params.partials != 0);
+pub unsafe fn for_each(params: &Params, tile: Tile, mut compute: impl FnMut(&Stowed)) {
+    let (p, rows, is_split) = (&params.problem, tile.rows, params.cuts_across_heads());
     let (index, _) = params.tiles.divide(thread::block_idx_x());
+    let (head, _) = params.splits_per_head.divide(index);
     if (p.lengths.address != 0) | p.is_packed() {
+        // SAFETY: any lengths are live, and have the first sequence's.
+        unsafe { prefetch_l2_if(p.lengths.address != 0, p.lengths.address) };
         grid::wait_for_previous();
     }
 
     let mut split = match is_split {
         // SAFETY: the parameters are live and have splits, and any lengths are ready.
         true => unsafe { Splits::new(params) }.cut(index),
-        false => Split { head: index, offset: 0, left: 1 },
+        false => Split { head, offset: 0, left: 1 },
     };
     while split.left != 0 {
         keep_rolled();
         // Through a shuffle, or all that follows from it would be kept in registers from part to part.
         let (index, turn) = params.tiles.divide(warp::from_lane(thread::block_idx_x(), 0));
         // SAFETY: the whole warp is here, the problem is live, and any lengths or starts are ready.
-        let Some((sequence, kv_head, tile)) = (unsafe { locate_tile(params, rows, split.head, turn) }) else { return };
-        let (first_row, grains) = (tile * rows, grains(p, sequence.keys));
-        let mut work = Work { sequence, kv_head, first_row, keys: Span { start: 0, end: 0 }, slot: WHOLE };
+        let Some((sequence, kv_head, number)) = (unsafe { locate_tile(params, rows, split.head, turn) }) else {
+            return;
+        };
+        let (all, grains) = (p.visible(0, p.queries - 1, sequence.keys), grains(p, sequence.keys));
         let taken = if is_split { split.left.min(grains - split.offset) } else { grains };
-        let start = p.visible(0, 0, sequence.keys).start + split.offset * GRAIN;
+        let (before, count, is_whole) = if is_split {
+            (split.offset * GRAIN, taken * GRAIN, taken == grains)
+        } else {
+            let (parts, steps) = (params.splits_per_head, all.count().div_ceil(tile.keys));
+            let count = parts.divide(steps + parts.get() - 1).0.max(1) * tile.keys;
+            (parts.divide(index).1 * count, count, parts.get() == 1)
+        };
+        let slot = if is_whole { WHOLE } else { splits::slot(index, before != 0) };
+        let mut work = Work { sequence, kv_head, first_row: number * rows, keys: all, slot };
         let seen = p.seen(work.query(p, 0).token, work.query(p, rows - 1).token, sequence.queries, sequence.keys);
-        work.keys = seen.within(Span { start, end: start + taken * GRAIN });
-        work.slot = if taken == grains { WHOLE } else { splits::slot(index, split.offset != 0) };
+        work.keys = seen.within(Span { start: all.start + before, end: all.start + before + count });
         let stowed = work.stow([split.head + 1, split.left.saturating_sub(taken)]);
+        if tile.warps[1] > 1 {
+            // SAFETY: the work is within the live problem.
+            unsafe { work.prefetch(p, tile) };
+        }
         grid::wait_for_previous_after(stowed.own);
         grid::release_next();
         compute(&stowed);
@@ -202,6 +217,33 @@ impl Work {
         self.sequence.queries * p.group.get()
     }
 
+    /// Whether one `row` of the tile exists.
+    #[inline(always)]
+    pub fn has_row(&self, p: &Problem, row: u32) -> bool {
+        self.first_row + row < self.rows(p)
+    }
+
+    /// Starts to bring the first step's keys and values into L2, which need not wait for the kernel ahead. Decoding is
+    /// short enough to feel that trip to memory.
+    ///
+    /// # Safety
+    /// The work is within the problem, which is live.
+    #[inline(always)]
+    unsafe fn prefetch(&self, p: &Problem, tile: Tile) {
+        let lines = tile.row_bytes() / 128;
+        for turn in 0..tile.keys * lines / tile.threads() {
+            let line = turn * tile.threads() + thread::thread_idx_x();
+            let (key, column) = (self.keys.start + line / lines, line % lines * 128 / tile.element_bytes);
+            let (wanted, batch) =
+                ((p.pages.address == 0) & (key < self.keys.end), [self.kv_head, self.sequence.key_origin]);
+            // SAFETY: only elements that exist are named.
+            unsafe {
+                prefetch_l2_if(wanted & (column < p.head_size), p.k.at(batch, key, column));
+                prefetch_l2_if(wanted & (column < p.value_size), p.v.at(batch, key, column));
+            }
+        }
+    }
+
     /// What dropout calls one `row` of the tile.
     #[inline(always)]
     pub fn dropout_row(&self, p: &Problem, row: u32) -> u32 {
@@ -253,7 +295,7 @@ impl Work {
     #[inline(always)]
     pub unsafe fn finish(&self, params: &Params, row: u32, softmax: &Softmax, leads: bool) -> Outlet {
         let (p, query) = (&params.problem, self.query(&params.problem, row));
-        let exists = self.first_row + row < self.rows(p);
+        let exists = self.has_row(p, row);
         let columns = if exists { p.value_size } else { 0 };
         if self.is_partial() {
             let partial = partial(params, self.slot, self.first_row + row);

@@ -195,7 +195,9 @@ impl Setup {
         let score = costs.score_product * f64::from(shape.width + shape.value_width) / 2.0 + costs.score_softmax;
         let step = costs.step + score * f64::from(shape.rows() * shape.keys);
         let pieces = self.pieces.unwrap_or(1);
-        let [first, last] = self.steps(problem).map(|steps| costs.tile + f64::from(steps.div_ceil(pieces)) * step);
+        let [first, last] = self
+            .steps(problem)
+            .map(|steps| costs.least_tile.max(costs.tile + f64::from(steps.div_ceil(pieces)) * step));
         let rounds = (self.items(problem) * pieces).div_ceil(limits.multiprocessors);
         let partials = self.scratch_bytes(problem) as f64 / (costs.partial_rate * f64::from(limits.multiprocessors));
         let joining = if pieces > 1 { 1e-6 * costs.join_launch + partials / limits.clock_hz } else { 0.0 };

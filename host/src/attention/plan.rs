@@ -73,6 +73,9 @@ impl Plan {
     /// Tells it from the problem's other plans, in terms that do not change when the wording does.
     pub fn key(&self) -> String {
         let splits = match self.setup {
+            Setup::Tiled(tiled::Setup { splits_per_head: each @ 2.., .. }) => {
+                return format!("{} {each}/head", self.kernel.name);
+            }
             Setup::Tiled(setup) => setup.splits,
             Setup::Hopper(setup) => setup.pieces,
         };

@@ -512,6 +512,8 @@ super::costs! {
         cta: Clocks = 3190.0,
         /// A tile of queries, beyond its steps.
         tile: Clocks = 1130.0,
+        /// No tile is faster: its queries set out only once the last tile's scores are done.
+        least_tile: Clocks = 4200.0,
         /// A step of keys, beyond its scores.
         step: Clocks = 110.0,
         /// A score's two products, for each element of the head size.
@@ -530,8 +532,8 @@ super::costs! {
         launch: Microseconds = 2.01,
         /// Starting a tile and storing its results.
         tile_latency: Clocks = 3750.0,
-        /// The same, as busy time.
-        tile_busy: Clocks = 2110.0,
+        /// The same as busy time, for each of its rows.
+        row_busy: Clocks = 24.0,
         /// A step of keys on CUDA cores, for each column of K and of V.
         plain_column_latency: Clocks = 65.5,
         /// The same, as busy time.

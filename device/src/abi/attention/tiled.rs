@@ -25,11 +25,21 @@ pub struct Params {
     pub tiles: Divisor,
     /// Into how many equal splits all the keys are cut. They come to fewer than 2³⁰ grains.
     pub splits: Divisor,
+    /// Unless it is 1, each head of keys has this many of the splits to itself, however long the others are.
+    pub splits_per_head: Divisor,
     /// Where splits leave their partial results: [`partial_bytes`] for each row, twice for each split. If it is 0,
     /// nothing is cut, and each split is one head of keys of one sequence.
     pub partials: u64,
     /// Whether the rows of Q, K and V are adjacent elements aligned to 16 bytes, and those of the output aligned pairs.
     pub aligned: [bool; 4],
+}
+
+impl Params {
+    /// Whether the keys of all heads are laid end to end, and cut as one.
+    #[inline(always)]
+    pub fn cuts_across_heads(&self) -> bool {
+        (self.partials != 0) & (self.splits_per_head.get() == 1)
+    }
 }
 
 /// One row's partial result, in f32: its greatest score, the sum of its weights, and its weighted values.

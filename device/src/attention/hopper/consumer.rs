@@ -47,8 +47,13 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
         loop {
             let (mut step, mask) = (work.step, Mask::new::<T>(problem, &work, first_row));
             own.release_queries_if(step.is_last());
-            mask.apply::<T>(problem, &step, &mut scores);
-            let (mut rows, mut started) = (Rows::new::<T>(&problem.scale, &mut scores, &mut weights), false);
+            let mut rows = if mask.hides(&step) {
+                Rows::empty(&mut weights)
+            } else {
+                mask.apply::<T>(problem, &step, &mut scores);
+                Rows::new::<T>(&problem.scale, &mut scores, &mut weights)
+            };
+            let mut started = false;
             mask.drop_out::<T>(problem, &step, &mut weights);
             while !step.is_last() {
                 float::keep_rolled();

@@ -90,7 +90,7 @@ unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Wo
     for consumer in 0..float::hidden(if round > 0 { T::SHAPE.consumers } else { 0 }) {
         float::keep_rolled();
         let [_, token, head, sequence] = work.coordinates(p, Array::Queries, consumer * GROUP_ROWS);
-        if warp::elect() {
+        if work.has_rows(consumer * GROUP_ROWS, GROUP_ROWS) && warp::elect() {
             for slab in 0..T::SHAPE.slabs() {
                 // SAFETY: the host made the map.
                 unsafe { tma::prefetch(map, [slab * SLAB_WIDTH, token, head, sequence]) };
@@ -105,8 +105,13 @@ unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Wo
             let stage = acquire::<T, WIDTH>(consumer, round);
             if warp::elect() {
                 write::<T>(consumer, work.note());
-                let (queries, full) = stage.fill();
-                queries.load_with(map, at, full, Policy::EvictFirst);
+                // The TMA is slow to give zeros, and a consumer with no rows may as well keep its last queries.
+                if round == 0 || work.has_rows(consumer * GROUP_ROWS, GROUP_ROWS) {
+                    let (queries, full) = stage.fill();
+                    queries.load_with(map, at, full, Policy::EvictFirst);
+                } else {
+                    stage.barrier().arrive_if(true);
+                }
             }
         }
     }

@@ -15,13 +15,23 @@ pub struct Mask {
     first_row: u32,
     /// A step that begins from the first of these keys to the second is wholly in every row's window.
     clear: [i32; 2],
+    /// No row sees a key from this one on.
+    end: i32,
 }
 
 impl Mask {
     #[inline(always)]
     pub fn new<T: Tile>(p: &Problem, work: &Work, first_row: u32) -> Self {
         let (top, bottom) = (work.sees(p, first_row), work.sees(p, first_row + WARP_ROWS - 1));
-        Self { work: *work, first_row, clear: [bottom.start as i32, top.end as i32 - T::SHAPE.keys as i32] }
+        let clear = [bottom.start as i32, top.end as i32 - T::SHAPE.keys as i32];
+        let end = if work.has_rows(first_row, WARP_ROWS) { bottom.end as i32 } else { i32::MIN };
+        Self { work: *work, first_row, clear, end }
+    }
+
+    /// Whether the whole step lies after the keys that the warp's rows see. Under a causal mask, the first often does.
+    #[inline(always)]
+    pub fn hides(&self, step: &Step) -> bool {
+        step.first_key >= self.end
     }
 
     /// Biases and hides one step's scores.

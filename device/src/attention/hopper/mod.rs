@@ -1,7 +1,7 @@
 //! Attention on Hopper, for f16 and bf16.
 //!
 //! The design is FlashAttention-3's. A CTA stays on its SM and works through the tiles of queries that its
-//! [`dispatcher`] picks. The [`producer`] has the TMA fill a ring with keys and values, alternately. Each [`consumer`] is
+//! [`dispatcher`] picks. Two [`producer`]s have the TMA fill a ring with keys and values, alternately. Each [`consumer`] is
 //! a warpgroup with 64 of the tile's queries. They take turns on the tensor cores, so that while one multiplies, the
 //! others turn their scores into [`weights`] or store their [`output`].
 
@@ -43,8 +43,8 @@ fn ring<T: Tile, const KEYS: usize, const WIDTH: usize>() -> Ring<Tokens<T, KEYS
     Ring::new(RingLayout { most_stages: MOST_STAGES, ..layout })
 }
 
-/// A ring of one stage, which brings one consumer its queries and a [`note`] of which they are. The producer
-/// counts as one more consumer, which gets only the note.
+/// A ring of one stage, which brings one consumer its queries and a [`note`] of which they are. The
+/// producers count as one more consumer, which gets only the note.
 #[inline(always)]
 fn inbox<T: Tile, const WIDTH: usize>(consumer: u32) -> Ring<Queries<T, WIDTH>> {
     let start = T::SHAPE.queries_offset() + consumer * T::SHAPE.bytes(GROUP_ROWS);
@@ -92,13 +92,13 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
                 inbox::<T, WIDTH>(own).init(0, 1, 4);
             }
             if own == 3 {
-                inbox::<T, WIDTH>(consumers).init(0, 1, 1);
+                inbox::<T, WIDTH>(consumers).init(0, 1, 2);
             }
         });
         match Role::take::<Shares<T>>(warp, consumers) {
-            Role::Producer(0) => producer::run::<T, KEYS, WIDTH, VALUES>(p),
-            Role::Producer(1) => dispatcher::run::<T, WIDTH>(p),
-            Role::Producer(2..) => {}
+            Role::Producer(which @ 0..2) => producer::run::<T, KEYS, WIDTH>(p, which == 1),
+            Role::Producer(2) => dispatcher::run::<T, WIDTH>(p),
+            Role::Producer(3..) => {}
             Role::Consumer(warp) => consumer::run::<T, KEYS, WIDTH, VALUES>(p, warp),
         }
     }

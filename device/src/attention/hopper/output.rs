@@ -27,6 +27,9 @@ pub unsafe fn store<T: Tile, const WIDTH: usize>(
 ) {
     // Hidden, or all that follows from it would wait in registers throughout the main loop.
     let warp = float::hidden(warp);
+    if !work.has_rows(warp * WARP_ROWS, WARP_ROWS) {
+        return;
+    }
     let ([head, sequence], lane, mut factors) = (work.batch, warp::lane_here(), [0.0; 2]);
     fragments::total(softmax);
     if p.pieces.address != 0 {
@@ -103,10 +106,9 @@ unsafe fn by_tma<T: Tile, const WIDTH: usize>(
         tma::fence_writes();
         warp::sync();
         let first = work.token(warp * WARP_ROWS);
-        if first.wrapping_neg() < WARP_ROWS && first != 0 {
+        if (first as i32) < 0 {
             copy_last_rows::<T>(p, work, first, lane, tile.slab(0));
-        }
-        if first < work.queries && warp::elect() {
+        } else if warp::elect() {
             tile.store(&p.maps[Array::Out as usize], work.coordinates(p, Array::Out, warp * WARP_ROWS));
         }
     }

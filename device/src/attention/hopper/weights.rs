@@ -46,6 +46,13 @@ impl Rows {
         rows
     }
 
+    /// The same for scores that are all hidden.
+    #[inline(always)]
+    pub fn empty(weights: &mut Weights) -> Self {
+        *weights = Weights::default();
+        Self { softmax: [Softmax::EMPTY; 2], wary_steps: 1 }
+    }
+
     /// Takes in further scores, writes their weights, and keeps `sums` on the same base. It touches neither of those
     /// two before `finish_last_step`, which all warps reach at the same instruction.
     #[inline(always)]

@@ -10,7 +10,7 @@ use crate::ptx::warp;
 /// A tile of queries.
 #[derive(Clone, Copy)]
 pub struct Work {
-    /// The head and the origin of the queries, or for the producer those of the keys.
+    /// The head and the origin of the queries, or for the producers those of the keys.
     pub batch: [u32; 2],
     /// It may be negative.
     pub first_query: i32,
@@ -66,6 +66,12 @@ impl Work {
     #[inline(always)]
     pub fn token(&self, row: u32) -> u32 {
         row.wrapping_add_signed(self.first_query)
+    }
+
+    /// Whether any of the tile's `count` rows from `first` on is a query.
+    #[inline(always)]
+    pub fn has_rows(&self, first: u32, count: u32) -> bool {
+        self.token(first + count - 1) < self.queries + count - 1
     }
 
     /// The query that is nearest to `row`.

@@ -64,7 +64,7 @@ pub unsafe fn run<T: Products, S: Shape, const STRIPS: usize, const SCORES: usiz
     unsafe {
         work::for_each(
             params,
-            S::TILE.rows,
+            S::TILE,
             #[inline(always)]
             |work| attend::<T, S, STRIPS, SCORES, SUMS>(params, work),
         )
@@ -124,11 +124,13 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
         for i in 0..STRIPS {
             fragments::total(&mut strips[i].softmax);
         }
-        if tile.warps[1] == 1 || write::gather::<S, SUMS>(p, queries, warp::index(), &mut strips[0]) {
-            let (first_row, _) = share::<S>();
-            for i in 0..STRIPS {
-                write::store::<T, SUMS>(params, work, first_row + 16 * i as u32, &strips[i]);
-            }
+        if tile.warps[1] > 1 {
+            write::gather::<S, SUMS>(p, queries, warp::index(), &mut strips[0]);
+        }
+        let ((first_row, _), count) = (share::<S>(), SUMS / tile.warps[1] as usize);
+        let column = if tile.warps[1] > 1 { warp::index() * 2 * count as u32 } else { 0 };
+        for i in 0..STRIPS {
+            write::store::<T, SUMS>(params, work, [first_row + 16 * i as u32, column], &strips[i], count);
         }
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Setup {
     variant: &'static Variant,
     /// Into how many splits the keys are cut, if they are.
     pub splits: Option<u32>,
+    /// As in [`Params::splits_per_head`].
+    pub splits_per_head: u32,
 }
 
 /// Offers each kernel that can do the problem: with a CTA for each head, and with the keys cut to fill the GPU
@@ -39,14 +41,25 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
             let seconds = setup.seconds(problem, machine);
             offer(Plan { kernel: &variant.kernel, seconds, setup: plan::Setup::Tiled(setup) })
         };
-        let whole = Setup { variant, splits: None };
+        let whole = Setup { variant, splits: None, splits_per_head: 1 };
         offer(whole);
 
-        let splits = |per_sm: u32| (per_sm * limits.multiprocessors / whole.tiles(problem)).min(grains as u32);
-        let [full, sparse] = [whole.resident(problem, limits), 1].map(splits);
-        for splits in [full, if sparse == full { 0 } else { sparse }] {
-            let cut = Setup { variant, splits: Some(splits) };
-            if may_cut && splits > 1 && cut.scratch_bytes(problem) <= scratch_limit {
+        let slots = |per_sm: u32| per_sm * limits.multiprocessors / whole.tiles(problem);
+        let [full, sparse] = [whole.resident(problem, limits), 1].map(slots);
+        let across_heads = |slots: u32| Setup { splits: Some(slots.min(grains as u32)), ..whole };
+        let by_head = |slots: u32| {
+            // No split of a full head is left empty.
+            let steps = span(problem).div_ceil(variant.tile.keys).max(1);
+            let splits_per_head = steps.div_ceil(steps.div_ceil((slots / heads(problem)).max(1)));
+            Setup { splits: Some(splits_per_head * heads(problem)), splits_per_head, ..whole }
+        };
+        let mut offered = None;
+        let across = [full, sparse].map(across_heads).into_iter().filter(|cut| may_cut && cut.splits > Some(1));
+        let within =
+            [full, sparse].map(by_head).into_iter().filter(|cut| !problem.is_packed() && cut.splits_per_head > 1);
+        for cut in within.chain(across) {
+            let choice = Some((cut.splits, cut.splits_per_head));
+            if std::mem::replace(&mut offered, choice) != choice && cut.scratch_bytes(problem) <= scratch_limit {
                 offer(cut);
             }
         }
@@ -112,6 +125,7 @@ impl Setup {
             problem: *problem,
             tiles: Divisor::new(self.tiles(problem)),
             splits: Divisor::new(self.splits.unwrap_or(1)),
+            splits_per_head: Divisor::new(self.splits_per_head),
             partials: if self.splits.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 },
             aligned: alignments(problem),
         };
@@ -129,6 +143,7 @@ impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.splits {
             None => write!(f, "whole"),
+            Some(_) if self.splits_per_head > 1 => write!(f, "with split-KV in {} splits a head", self.splits_per_head),
             Some(splits) => write!(f, "with split-KV in {splits} splits"),
         }
     }

@@ -15,7 +15,7 @@ fn fill(problem: &Problem, costs: &Costs) -> f64 {
 impl Setup {
     pub fn seconds(&self, problem: &Problem, machine: Machine) -> f64 {
         let (problem, limits, costs) = (&evened(problem), machine.limits, &machine.costs.tiled_attention);
-        let (cta, ctas) = (self.cta(problem, machine.costs), f64::from(self.ctas(problem)));
+        let (cta, ctas) = (self.cta(problem, machine), f64::from(self.ctas(problem)));
         let per_sm = ctas / f64::from(limits.multiprocessors);
         let on_sms = (per_sm.ceil() * cta.busy).max(cta.latency) / limits.clock_hz;
 
@@ -32,7 +32,8 @@ impl Setup {
     }
 
     /// The latency of the longest CTA, and how busy the mean one keeps its SM.
-    fn cta(&self, problem: &Problem, costs: &Costs) -> Work {
+    fn cta(&self, problem: &Problem, machine: Machine) -> Work {
+        let (costs, resident) = (machine.costs, f64::from(self.resident(problem, machine.limits)));
         let (tile, step, fill) = (self.variant.tile, self.step(problem, costs), fill(problem, costs));
         let (most_keys, mean_keys) = match self.splits {
             None => {
@@ -42,6 +43,10 @@ impl Setup {
                 let (first, last) = (keys(0), keys((self.tiles(problem) - 1) * tile.rows));
                 (first.max(last), fill * (first + last) / 2.0)
             }
+            Some(_) if self.splits_per_head > 1 => {
+                let keys = f64::from(span(problem)) / f64::from(self.splits_per_head);
+                (keys, fill * keys)
+            }
             Some(splits) => {
                 let heads = f64::from(heads(problem)) / f64::from(splits);
                 let grains = (fill * heads * f64::from(grains(problem, problem.keys))).ceil();
@@ -49,10 +54,9 @@ impl Setup {
             }
         };
         let steps = |keys: f64| (keys / f64::from(tile.keys)).ceil();
-        Work {
-            latency: costs.tiled_attention.tile_latency + steps(most_keys) * step.latency,
-            busy: costs.tiled_attention.tile_busy + steps(mean_keys) * step.busy,
-        }
+        let (latency, rows) = (costs.tiled_attention.tile_latency, f64::from(tile.rows));
+        let busy = (costs.tiled_attention.row_busy * rows).max(latency / resident);
+        Work { latency: latency + steps(most_keys) * step.latency, busy: busy + steps(mean_keys) * step.busy }
     }
 
     /// One step of keys.

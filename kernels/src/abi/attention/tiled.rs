@@ -81,12 +81,14 @@ variants! {
     "mma_128":    halves, (128, 48, 128), warps [4, 1], stages 3, resident 2;
     "mma_256":    halves, (64, 48, 256),  warps [4, 1], stages 2, resident 2;
     "short_64":   halves, (64, 64, 64),   warps [4, 1], stages 3, resident 4;
+    "short_128":  halves, (64, 32, 128),  warps [4, 1], stages 3, resident 3;
     "decode_64":  halves, (16, 128, 64),  warps [1, 4], stages 4, resident 2;
     "decode_128": halves, (16, 64, 128),  warps [1, 4], stages 4, resident 2;
     "decode_256": halves, (16, 32, 256),  warps [1, 2], stages 4, resident 2;
     "mma_64":     f32,    (128, 32, 64),  warps [4, 1], stages 4, resident 2;
     "mma_128":    f32,    (64, 32, 128),  warps [4, 1], stages 3, resident 2;
     "mma_256":    f32,    (64, 16, 256),  warps [4, 1], stages 2, resident 2;
+    "short_64":   f32,    (64, 32, 64),   warps [4, 1], stages 4, resident 3;
 }
 
 /// Every row.
