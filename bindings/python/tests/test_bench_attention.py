@@ -1,5 +1,7 @@
 """The attention benchmark: its check, its way of timing, and its output."""
 
+import io
+import itertools
 import json
 import subprocess
 import sys
@@ -9,7 +11,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from ferrogemm.bench import _race  # noqa: E402
-from ferrogemm.bench.attention import Case, cases, errors  # noqa: E402
+from ferrogemm.bench._attention_case import Case, errors  # noqa: E402
+from ferrogemm.bench._attention_draw import KINDS, drawn  # noqa: E402
+from ferrogemm.bench._rows import summarise  # noqa: E402
+from ferrogemm.bench.attention import cases  # noqa: E402
 
 
 def bench(*arguments):
@@ -48,8 +53,29 @@ def test_every_contender_takes_every_place_equally_often():
 
 
 def test_rows_have_names_of_their_own():
-    names = [case.name for case in cases()]
+    names = [case.name for _, case in cases((1, 3))]
     assert len(set(names)) == len(names)
+
+
+def test_a_sweep_has_every_kind_and_follows_its_seed():
+    first, again, other = (list(itertools.islice(drawn(seed), 4 * len(KINDS))) for seed in (1, 1, 2))
+    assert first == again != other
+    assert {kind for kind, _ in first} == set(KINDS)
+    assert all(case.heads % case.key_heads == 0 and case.flops > 0 for _, case in first)
+
+
+def test_the_summary_lists_the_worst_kind_and_its_worst_rows_first():
+    ratios = [("a", 2), ("b", 4), ("b", 0.25), ("b", 1)]
+    rows = [
+        {"kind": kind, "name": f"{kind}{x}", "correct": True, "seconds": 1, "peer_seconds": x} for kind, x in ratios
+    ]
+    summarise(rows, table := io.StringIO())
+    assert table.getvalue().splitlines()[:4] == [
+        "b: geometric mean 1.000 of 3",
+        "  0.250  b0.25",
+        "  1.000  b1",
+        "a: geometric mean 2.000 of 1",
+    ]
 
 
 def test_a_pattern_that_matches_nothing_is_bad_input():

@@ -57,6 +57,9 @@ fn keys_of(problem: &Problem, sequence: &Sequence, kv_head: usize) -> Vec<[Vec<f
     (0..sequence.keys).map(rows).collect()
 }
 
+/// What dropout makes of a key's weight, and the key's row of V.
+type Value<'a> = (f64, &'a Vec<f64>);
+
 /// What dropout multiplies the weight of each key by.
 pub fn gains(recipe: &Recipe, sequence: &Sequence, head: usize, query: usize) -> impl Fn(usize) -> f64 {
     let (probability, seed) = recipe.dropout.unwrap_or_default();
@@ -118,7 +121,7 @@ fn targets(
         let slip = EPSILON * (summing + 4.0 * (score.abs() + max.abs()) + keys.len() as f64 / 4.0 + 16.0);
         (weight, if weight == 0.0 { 0.0 } else { weight * slip.exp_m1() }, v)
     };
-    let weights: Vec<(f64, f64, (f64, &Vec<f64>))> = seen.into_iter().map(weigh).collect();
+    let weights: Vec<(f64, f64, Value)> = seen.into_iter().map(weigh).collect();
     let kept = (1.0 - weights.iter().map(|weight| weight.1).sum::<f64>()).max(0.0);
     let (roundoff, least) = precision(dtype);
     let adding = 2.0 * (n + 8.0) * EPSILON;
