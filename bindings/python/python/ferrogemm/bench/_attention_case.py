@@ -174,7 +174,7 @@ def measure(case: Case, rounds: int = 9) -> dict[str, Any]:
     _, *rough = roughly([ours, *peers.values()])
     hopeless = _HOPELESS * min(rough) + _HOST_SECONDS
     names = [name for name, seconds in zip(peers, rough, strict=True) if seconds < hopeless]
-    seconds, *times = race([ours, *map(peers.__getitem__, names)], cycle=len(inputs), rounds=rounds)
+    seconds, *times = race([ours, *map(peers.__getitem__, names)], len(inputs), rounds, always_replayed=True)
     row["seconds"], (row["peer_seconds"], row["back_end"]) = seconds, min(zip(times, names, strict=True))
     if case.queries == 1:
         # Memory moves its bus's width twice in each clock, whose rate is given in kHz.

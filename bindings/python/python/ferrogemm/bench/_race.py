@@ -76,7 +76,9 @@ def paired_medians(rounds: Sequence[Sequence[float]]) -> list[float]:
     return [statistics.median(own) * statistics.median(paces) for own in zip(*shares, strict=True)]
 
 
-def race(contenders: Sequence[Contender], cycle: int = 1, rounds: int = 9) -> list[float]:
+def race(
+    contenders: Sequence[Contender], cycle: int = 1, rounds: int = 9, always_replayed: bool = False
+) -> list[float]:
     """The seconds that one call of each contender takes. Bursts hold whole multiples of `cycle` calls.
 
     Each must have run before on the current stream, which is not the default one: that cannot be captured.
@@ -84,6 +86,8 @@ def race(contenders: Sequence[Contender], cycle: int = 1, rounds: int = 9) -> li
     rough = roughly(contenders)
     target, replayed = max(_BURST_SECONDS, max(rough) * cycle), min(rough) < _GRAPH_BELOW_SECONDS
     calls = max(_MOST_CALLS_IN_GRAPH // cycle, 1) * cycle if replayed else cycle
+    if always_replayed and not replayed:
+        replayed, calls = True, max(round(target / (min(rough) * cycle)), 1) * cycle
     bursts = [_Burst(contender, calls) for contender in contenders]
     if replayed:
         for burst in bursts:

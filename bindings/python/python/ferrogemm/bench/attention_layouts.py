@@ -6,7 +6,6 @@ plain batch's time is scaled by the number of scores.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import sys
 from typing import Any
@@ -23,7 +22,11 @@ _PACKINGS = {
     "8 of 97 to 2011": [311, 1705, 902, 640, 1233, 97, 2011, 1293],
     "64 of 128": [128] * 64,
 }
-_plain = functools.partial(attention, enable_gqa=True, window=(None, 0))
+
+
+def _plain(*arrays: torch.Tensor, pages: torch.Tensor | None = None) -> Any:
+    q, k, v = arrays
+    return attention(q, k, v, enable_gqa=True, window=(None, 0), pages=pages)
 
 
 def _agree(got: torch.Tensor, want: torch.Tensor) -> bool:
@@ -47,7 +50,9 @@ def packed(name: str, lengths: list[int], size: int) -> Row:
     alone = [_plain(*(x[a:b].transpose(0, 1)[None] for x in flat(inputs[0]))) for a, b in itertools.pairwise(bounds)]
     correct = _agree(ours(*inputs[0]), torch.cat(alone, 2)[0].transpose(0, 1))
     _plain(*inputs[0])
-    seconds, plain = race([as_in_a_model(inputs, ours), as_in_a_model(inputs, _plain)], cycle=len(inputs))
+    seconds, plain = race(
+        [as_in_a_model(inputs, ours), as_in_a_model(inputs, _plain)], len(inputs), always_replayed=True
+    )
     work = sum(length**2 for length in lengths) / (len(lengths) * tokens**2)
     return Row(f"size {size}, packed: {name}", seconds, plain * work, correct)
 
@@ -63,7 +68,9 @@ def paged(page: int, size: int) -> Row:
         return _plain(q, k, v, pages=table)
 
     correct = _agree(ours(*inputs[0]), _plain(*inputs[0]))
-    seconds, plain = race([as_in_a_model(inputs, ours), as_in_a_model(inputs, _plain)], cycle=len(inputs))
+    seconds, plain = race(
+        [as_in_a_model(inputs, ours), as_in_a_model(inputs, _plain)], len(inputs), always_replayed=True
+    )
     return Row(f"size {size}, pages of {page}", seconds, plain, correct)
 
 

@@ -13,6 +13,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .. import attention
+from . import _attention_case
 from . import attention as forward
 from ._race import race
 from ._rows import run_rows
@@ -22,7 +23,7 @@ _MOST_ERROR_RATIO = 1.25
 Arrays = Sequence[torch.Tensor]
 
 
-class Case(forward.Case):
+class Case(_attention_case.Case):
     @property
     def name(self) -> str:
         return super().name.replace("forward", "backward" if self.heads == self.key_heads else "grouped")
@@ -35,7 +36,7 @@ class Case(forward.Case):
 
 def cases() -> Iterator[Case]:
     """The forward benchmark's whole sequences, and then the heads of Llama-3.2-1B, Llama-3-8B and Qwen2.5-7B."""
-    yield from (Case(*case) for case in forward.cases() if case.queries == case.keys and case.heads == case.key_heads)
+    yield from (Case(*case) for kind, case in forward.cases() if kind != "decoding")
     for heads, key_heads, size in (32, 8, 64), (32, 8, 128), (28, 4, 128):
         for tokens in 2048, 8192:
             yield Case(8192 // tokens, heads, key_heads, tokens, tokens, size, True)
