@@ -1,6 +1,6 @@
 //! The GEMM kernels that multiply f32 and f64 on Hopper's f64 tensor cores.
 
-use super::{TensorMap, gemm};
+use super::{Matrix, TensorMap, gemm};
 
 /// The k of one instruction.
 pub const STEP: u32 = 8;
@@ -77,6 +77,15 @@ impl Tile {
     /// How many of those it finishes at once.
     pub const fn part(&self) -> usize {
         if self.results() < 8 { self.results() as usize } else { 8 }
+    }
+
+    /// Whether vectors of an operand pass through L1, given the tile's `width` along it and its two sizes. Every CTA may
+    /// want the few rows of one that is narrow, or that is small and serves the whole batch, and L2 would serve them in
+    /// turn. Any other would only crowd L1.
+    #[inline(always)]
+    pub const fn keeps_in_l1(&self, width: u32, operand: &Matrix, [side, k]: [u32; 2]) -> bool {
+        let is_small = side as u64 * k as u64 <= (128 << 10) / self.element_bytes as u64;
+        width <= 16 || (is_small & (operand.batch_strides[0] | operand.batch_strides[1] == 0))
     }
 
     /// From one row of a stage to the next, for an operand that is `width` wide. The padding avoids bank conflicts.

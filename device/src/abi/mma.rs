@@ -87,12 +87,6 @@ impl Tile {
         self.rows * self.cols * self.element_bytes().div_ceil(4) >= 128 * 128
     }
 
-    /// Whether an operand with this alignment is copied 4 bytes at a time. Only the largest of the tiles that take
-    /// unaligned operands has the registers for that.
-    pub const fn copies_words(&self, alignment: u32) -> bool {
-        !self.is_large() && self.sums() >= 64 && self.element_bytes() == 2 && alignment >= 4 && alignment < 16
-    }
-
     /// How many warps hold the tile's sums once those along k have added theirs up.
     pub const fn finishing_warps(&self) -> u32 {
         if self.warps[2] > 1 { self.rows * self.cols / 128 } else { self.threads() / 32 }

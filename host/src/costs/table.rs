@@ -254,12 +254,6 @@ super::costs! {
         aligned_row: Clocks = 1.2,
         /// Copying 16 aligned bytes.
         aligned_chunk: Instructions = 6.0,
-        /// What a row that is copied 4 bytes at a time takes beyond its bytes.
-        word_row: Clocks = 1.0,
-        /// Copying 16 bytes of one.
-        word_chunk: Instructions = 30.0,
-        /// How long that occupies L1.
-        word_chunk_busy: Clocks = 0.25,
         /// What an unaligned row takes beyond its bytes.
         unaligned_row: Clocks = 2.0,
         /// Copying 16 bytes of one, and moving them into place.
@@ -305,7 +299,7 @@ super::costs! {
         /// What each instruction of a thread's epilogue adds to that.
         epilogue_latency: Clocks = 0.25,
         /// The wait for a residual or the old output, for each of a thread's results. It loads only a few at a time.
-        term_latency: Clocks = 152.0,
+        term_latency: Clocks = 167.0,
         /// Starting a tile and finishing it, for each warp.
         tile_busy: Clocks = 146.0,
         /// What each instruction of its epilogue adds to that.
@@ -315,131 +309,141 @@ super::costs! {
     /// L2 and memory, as the next two families use them.
     levels: Levels {
         /// How fast L2 delivers.
-        l2_read: BytesPerClock = 105.0,
+        l2_read: BytesPerClock = 131.0,
         /// How fast it takes results.
-        l2_write: BytesPerClock = 12.0,
+        l2_write: BytesPerClock = 13.7,
         /// A problem that fills no more of L2 than this stays there from call to call.
-        l2_capacity: Share = 0.411,
+        l2_capacity: Share = 0.451,
         /// With this much more, none of it does.
-        l2_overflow: Factor = 0.384,
+        l2_overflow: Factor = 0.372,
         /// What reads reach of memory's nominal bandwidth.
-        memory_read: Share = 0.865,
+        memory_read: Share = 0.821,
         /// What memory wastes on each run of an operand.
-        memory_short_run: Bytes = 7.67,
+        memory_short_run: Bytes = 8.4,
     }
 
     /// The GEMM on Hopper's f64 tensor cores. A factor is an element of A or B that a thread reads from shared memory.
     dmma: Dmma {
         /// The tensor cores.
-        rate: MultiplyAddsPerClock = 129.0,
+        rate: MultiplyAddsPerClock = 126.0,
         /// A k-block, apart from its copies and factors.
-        k_block: Instructions = 31.7,
+        k_block: Instructions = 32.1,
         /// The same, with the TMA.
-        tma_k_block: Instructions = 14.3,
+        tma_k_block: Instructions = 16.5,
         /// A copy with `cp.async`.
-        copy: Instructions = 10.5,
+        copy: Instructions = 11.5,
         /// An f32 factor, which is widened.
-        factor_f32: Instructions = 2.5,
+        factor_f32: Instructions = 1.75,
         /// An f64 factor.
-        factor_f64: Instructions = 1.99,
+        factor_f64: Instructions = 2.08,
         /// The same, with the TMA.
-        tma_factor: Instructions = 0.714,
+        tma_factor: Instructions = 0.75,
         /// How much those delay the tensor cores, against their own time.
-        issue_delay: Factor = 0.437,
+        issue_delay: Factor = 0.526,
         /// How long a warp's read of a factor holds up the copies.
-        read: Clocks = 0.707,
+        read: Clocks = 0.481,
         /// How long a warp's copy of vectors occupies L1.
-        vector_copy: Clocks = 3.89,
+        vector_copy: Clocks = 4.23,
         /// The same, of elements.
-        element_copy: Clocks = 2.07,
+        element_copy: Clocks = 1.77,
         /// What each cache line of an aligned row adds to that.
-        aligned_row: Clocks = 1.87,
+        aligned_row: Clocks = 1.96,
         /// The same, of any other.
-        unaligned_row: Clocks = 2.32,
-        /// What the TMA takes for a row.
-        tma_row: Clocks = 1.94,
-        /// What its producer takes for a box.
-        tma_box: Clocks = 74.9,
+        unaligned_row: Clocks = 2.53,
+        /// What the TMA takes for a row that is aligned to 128 bytes.
+        tma_row: Clocks = 1.44,
+        /// The same, for 32 bytes.
+        tma_row_32: Clocks = 2.08,
+        /// The same, for 16 bytes.
+        tma_row_16: Clocks = 3.43,
+        /// What L2 takes for each CTA that reads the same rows past L1.
+        shared_line: Clocks = 9.2,
+        /// What the TMA's producer takes for a box.
+        tma_box: Clocks = 93.7,
         /// From the release of a stage until it is full again, from L2.
-        refill: Clocks = 814.0,
+        refill: Clocks = 961.0,
         /// What that takes longer from memory.
-        refill_from_memory: Clocks = 574.0,
+        refill_from_memory: Clocks = 184.0,
         /// A k-block's barrier, without the TMA.
-        k_block_latency: Clocks = 86.1,
+        k_block_latency: Clocks = 180.0,
         /// What each of its instructions adds to that.
-        instruction_latency: Clocks = 0.879,
+        instruction_latency: Clocks = 0.966,
         /// What a lone CTA's multiplications add, against the tensor cores' time.
         lone_math: Factor = 1.29,
+        /// The same, with the TMA and one warp to a scheduler.
+        tma_lone_math: Factor = 1.5,
+        /// How much CTAs that share an SM wait for each other, if their latency and their busy time are alike.
+        queueing: Factor = 0.21,
+        /// The wait for each byte of output, if no other CTA of the SM multiplies meanwhile.
+        exposed_store: Clocks = 0.0531,
         /// Starting a tile and finishing it, apart from its sums.
-        tile: Instructions = 246.0,
+        tile: Instructions = 189.0,
         /// Staging a sum.
-        staged_sum: Instructions = 9.3,
+        staged_sum: Instructions = 6.17,
         /// Storing a result.
-        store: Instructions = 5.29,
+        store: Instructions = 2.52,
         /// The same, if no two are adjacent.
         store_strided: Instructions = 70.0,
         /// What a bias, a residual or the old output adds to that.
-        term: Instructions = 22.0,
+        term: Instructions = 12.2,
         /// The wait for a tile's start and end.
-        tile_latency: Clocks = 249.0,
+        tile_latency: Clocks = 476.0,
         /// The same, with the TMA.
-        tma_tile_latency: Clocks = 507.0,
+        tma_tile_latency: Clocks = 709.0,
         /// What each instruction of a thread's epilogue adds to that.
-        epilogue_latency: Clocks = 3.29,
-        /// How much of that wait other CTAs do not fill, as they are in step.
-        exposed: Share = 0.718,
+        epilogue_latency: Clocks = 3.85,
         /// Starting a CTA, which the GPU does one at a time.
-        cta_start: Clocks = 1.71,
+        cta_start: Clocks = 1.9,
         /// Each level of split-K's tree.
-        reduction: Clocks = 1380.0,
+        reduction: Clocks = 1220.0,
         /// Each round of reading sums back.
-        reduction_round: Clocks = 623.0,
+        reduction_round: Clocks = 656.0,
         /// What a thread reads in a round.
-        reduction_bytes: Bytes = 131.0,
+        reduction_bytes: Bytes = 129.0,
         /// How fast an SM's pieces are stored.
-        reduction_rate: BytesPerClock = 23.3,
+        reduction_rate: BytesPerClock = 17.7,
     }
 
     /// The GEMM whose threads work by themselves. A round is the steps along k that a thread has in flight together.
     tiny: Tiny {
         /// Finding a tile's place, and finishing it.
-        tile: Instructions = 85.5,
+        tile: Instructions = 88.9,
         /// A round, apart from its steps.
-        round: Instructions = 7.4,
+        round: Instructions = 10.4,
         /// A step, apart from its rows.
-        step: Instructions = 5.76,
+        step: Instructions = 6.27,
         /// Each row of a step.
-        product: Instructions = 5.96,
+        product: Instructions = 4.67,
         /// The same, for 16-bit operands.
-        narrow_product: Instructions = 8.29,
+        narrow_product: Instructions = 7.58,
         /// Each halving of the lanes that share a sum.
-        shuffle: Instructions = 4.93,
+        shuffle: Instructions = 6.79,
         /// Storing a result.
-        result: Instructions = 28.5,
+        result: Instructions = 29.0,
         /// What a bias, a residual or the old output adds to that.
-        term: Instructions = 6.42,
+        term: Instructions = 8.67,
         /// L1's time for each cache line of a load.
-        load_line: Clocks = 0.743,
+        load_line: Clocks = 0.616,
         /// Its time for each sector of a store.
-        store_sector: Clocks = 0.217,
+        store_sector: Clocks = 1.38,
         /// The sectors that come from L2, against those that a CTA needs.
-        fetched: Factor = 3.58,
+        fetched: Factor = 5.0,
         /// What a sector that is written costs L2, against a tiled kernel's.
-        written: Factor = 0.455,
+        written: Factor = 0.201,
         /// The wait for a tile's start and end.
-        tile_latency: Clocks = 55.5,
+        tile_latency: Clocks = 29.0,
         /// What each of its instructions adds to that.
-        instruction_latency: Clocks = 0.533,
+        instruction_latency: Clocks = 0.483,
         /// What L1 adds, against its own time.
-        l1_latency: Factor = 2.93,
+        l1_latency: Factor = 6.05,
         /// The wait for a round from L2.
-        l2_latency: Clocks = 388.0,
+        l2_latency: Clocks = 334.0,
         /// What that takes longer from memory.
-        memory_latency: Clocks = 373.0,
+        memory_latency: Clocks = 147.0,
         /// The CTAs that hide each other's waits, against those that are sure to fit in an SM.
-        occupancy: Factor = 0.693,
+        occupancy: Factor = 0.553,
         /// Starting a CTA, which the GPU does one at a time.
-        cta_start: Clocks = 1.59,
+        cta_start: Clocks = 1.91,
     }
 
     /// The matrix-vector GEMM.
@@ -479,29 +483,29 @@ super::costs! {
     /// The GEMM on CUDA cores.
     simt: Simt {
         /// Loading an element in a vector.
-        vector_load: Instructions = 12.0,
+        vector_load: Instructions = 11.3,
         /// Loading one alone.
-        scalar_load: Instructions = 17.2,
+        scalar_load: Instructions = 17.8,
         /// Reading 16 bytes of shared memory.
-        shared_read: Instructions = 4.8,
+        shared_read: Instructions = 5.09,
         /// Storing a result in a vector.
-        store_vector: Instructions = 15.7,
+        store_vector: Instructions = 15.3,
         /// Storing one alone.
-        store_scalar: Instructions = 32.2,
+        store_scalar: Instructions = 31.6,
         /// The same, if the output's rows are not contiguous.
-        store_strided: Instructions = 204.0,
+        store_strided: Instructions = 210.0,
         /// Starting a tile and finishing it, apart from the epilogue.
-        tile: Instructions = 422.0,
+        tile: Instructions = 504.0,
         /// The wait for that.
-        tile_latency: Clocks = 1930.0,
+        tile_latency: Clocks = 1900.0,
         /// What each instruction of a thread's epilogue adds to the wait.
-        epilogue_latency: Clocks = 0.655,
+        epilogue_latency: Clocks = 0.796,
         /// The wait for a residual or the old output, for each of a thread's rows.
-        term_latency: Clocks = 1070.0,
+        term_latency: Clocks = 976.0,
         /// A k-block's loads and barrier.
-        k_block_latency: Clocks = 251.0,
+        k_block_latency: Clocks = 214.0,
         /// What each of its instructions adds to that.
-        instruction_latency: Clocks = 0.909,
+        instruction_latency: Clocks = 0.922,
     }
 
     /// Attention on Hopper's `wgmma`. A mask in memory costs every kernel alike, and is left out.

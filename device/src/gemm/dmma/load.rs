@@ -2,6 +2,7 @@
 //! operand is K-major, and otherwise holds one k. Rows that are aligned move 16 bytes at a time, and any others an
 //! element at a time.
 
+use crate::abi::Matrix;
 use crate::abi::dmma::Shape;
 use crate::gemm::operand::Strip;
 use crate::ptx::async_copy;
@@ -15,6 +16,8 @@ use cuda_std::thread;
 pub struct Loader<S, const LEFT: bool> {
     k_major: bool,
     vectors: bool,
+    /// Whether those pass through L1, as single elements must.
+    cached: bool,
     /// How many of the tile's rows or columns are inside the matrix.
     width: u32,
     /// Of the thread's first copy: its row, its element there, and its address for the next k-block.
@@ -32,8 +35,9 @@ impl<S: Shape, const LEFT: bool> Loader<S, LEFT> {
     /// Of the operand within a stage.
     pub const START: u32 = if LEFT { 0 } else { S::TILE.operand_bytes(S::TILE.rows) };
 
+    /// For a strip of `matrix`, whose side and k have those `sizes`.
     #[inline(always)]
-    pub fn new(strip: Strip) -> Self {
+    pub fn new(strip: Strip, matrix: &Matrix, sizes: [u32; 2]) -> Self {
         const {
             let (tile, pass) = (S::TILE, S::TILE.threads() * 16 / Self::ELEMENT_BYTES);
             assert!(Self::WIDTH <= tile.threads() && tile.depth <= tile.threads(), "a pass has whole rows");
@@ -51,6 +55,7 @@ impl<S: Shape, const LEFT: bool> Loader<S, LEFT> {
         Self {
             k_major,
             vectors,
+            cached: S::TILE.keeps_in_l1(Self::WIDTH, matrix, sizes),
             width: strip.width,
             row,
             element,
@@ -85,9 +90,10 @@ impl<S: Shape, const LEFT: bool> Loader<S, LEFT> {
     pub unsafe fn fetch(&mut self, stage: u32, left: u32) {
         // SAFETY: the stage is free, and only an aligned strip has vectors.
         unsafe {
-            match self.vectors {
-                true => self.passes(stage, left, 16),
-                false => self.passes(stage, left, Self::ELEMENT_BYTES),
+            match (self.vectors, self.cached) {
+                (true, false) => self.passes(stage, left, 16, false),
+                (true, true) => self.passes(stage, left, 16, true),
+                (false, _) => self.passes(stage, left, Self::ELEMENT_BYTES, true),
             }
         }
         self.address = step(self.address, S::TILE.depth, self.k_stride);
@@ -96,7 +102,7 @@ impl<S: Shape, const LEFT: bool> Loader<S, LEFT> {
     /// # Safety
     /// As for [`Self::fetch`]. Rows start at multiples of `bytes`, in which their elements are adjacent.
     #[inline(always)]
-    unsafe fn passes(&self, stage: u32, left: u32, bytes: u32) {
+    unsafe fn passes(&self, stage: u32, left: u32, bytes: u32, cached: bool) {
         let (operand_bytes, pass_bytes) =
             (Self::WIDTH * S::TILE.depth * Self::ELEMENT_BYTES, S::TILE.threads() * bytes);
         if operand_bytes < pass_bytes && thread::thread_idx_x() * bytes >= operand_bytes {
@@ -115,11 +121,10 @@ impl<S: Shape, const LEFT: bool> Loader<S, LEFT> {
             }
             for _ in 0..passes.min(8) {
                 let read = if below > 0 { inside } else { 0 };
-                // SAFETY: only what is inside the strip is read, and the place in the stage is this thread's. Every CTA
-                // may want the few rows of a narrow operand, which L2 would serve in turn, so those pass through L1.
+                // SAFETY: only what is inside the strip is read, and the place in the stage is this thread's.
                 unsafe {
                     match bytes {
-                        16 if Self::WIDTH > 16 => async_copy::start_padded(to, from, read),
+                        16 if !cached => async_copy::start_padded(to, from, read),
                         16 => async_copy::start_cached(to, from, read),
                         _ => async_copy::start_element(to, from, bytes, read),
                     }

@@ -35,7 +35,7 @@ impl<T: Element, S: Shape> Pipeline<T, S> {
         const { assert!(S::TILE.depth.is_multiple_of(S::TILE.stride()), "a k-block is whole steps") };
         let (tile, [down, across, along], lane) = (S::TILE, share::<S>(), warp::lane());
         let [a, b, _] = Strip::for_rows(p, item, *row..*end, [tile.rows, tile.cols, tile.depth]);
-        let (a, b) = (Loader::new(a), Loader::new(b));
+        let (a, b) = (Loader::new(a, &p.a, [p.m, p.k]), Loader::new(b, &p.b, [p.n, p.k]));
         let first = |corner: u32, [side, k]: [u32; 2]| (corner + lane / 4) * side + (along * STEP + lane % 4) * k;
         let firsts = [first(down, a.strides()), Loader::<S, false>::START + first(across, b.strides())];
         // Through a shuffle, or ptxas would read the address from a slow special register at each use.

@@ -3,8 +3,6 @@
 //! `cp.async` moves aligned chunks only. A row that starts between two is copied from the chunk before its start, so
 //! it lands shifted and overhangs by a chunk. Once it is there, the threads that copied it move it into place. Loads
 //! thus stay wide and run several k-blocks ahead, and cost one more trip through shared memory.
-//!
-//! Rows of 16-bit elements that start at multiples of 4 bytes can be spared that trip, and copied a word at a time.
 
 use crate::abi::mma::Shape;
 use crate::gemm::operand::Strip;
@@ -59,11 +57,8 @@ impl<S: Shape> Loader<S> {
         let id = thread::thread_idx_x();
         let (row, chunk) = layout.with_chunks(|chunks| (id / chunks, id % chunks));
         let leading_dimension = if layout.k_major { strip.width_stride } else { strip.k_stride };
-        let in_words = S::TILE.copies_words(strip.alignment);
-        let (first_row, within) = if in_words { Self::first_word(layout, id) } else { (row, 16 * chunk) };
-        let address = step(strip.at(0, k), first_row, leading_dimension).wrapping_add(within.into());
-        let shift = if S::TILE.is_large() || in_words { 0 } else { address as u32 % 16 };
-        let rows_per_pass = layout.with_chunks(|chunks| Self::THREADS / chunks);
+        let address = step(strip.at(0, k), row, leading_dimension).wrapping_add(u64::from(16 * chunk));
+        let shift = if S::TILE.is_large() { 0 } else { address as u32 % 16 };
         Self {
             strip,
             layout,
@@ -73,15 +68,9 @@ impl<S: Shape> Loader<S> {
             offset: start + layout.offset(row, chunk),
             address: address - u64::from(shift),
             shift,
-            pass_stride: step(0, if in_words { rows_per_pass / 4 } else { rows_per_pass }, leading_dimension) as i64,
+            pass_stride: step(0, layout.with_chunks(|chunks| Self::THREADS / chunks), leading_dimension) as i64,
             shape: PhantomData,
         }
-    }
-
-    /// The row of the first word of thread `id`, and the bytes before it there.
-    #[inline(always)]
-    fn first_word(layout: Layout, id: u32) -> (u32, u32) {
-        layout.with_chunks(|chunks| (id / (4 * chunks), id % (4 * chunks) * 4))
     }
 
     #[inline(always)]
@@ -103,7 +92,7 @@ impl<S: Shape> Loader<S> {
     /// Whether rows land shifted, and need [`Self::align`].
     #[inline(always)]
     pub fn is_shifted(&self) -> bool {
-        !S::TILE.is_large() && self.strip.alignment < if S::TILE.copies_words(4) { 4 } else { 16 }
+        !S::TILE.is_large() && self.strip.alignment < 16
     }
 
     /// Whether the strip is as wide as the tile.
@@ -129,11 +118,6 @@ impl<S: Shape> Loader<S> {
     #[inline(always)]
     pub unsafe fn fetch(&mut self, stage: u32, depth: u32, shifts: bool, cached: bool) {
         let (length, rows) = if self.layout.k_major { (depth, self.strip.width) } else { (self.strip.width, depth) };
-        if shifts && S::TILE.copies_words(self.strip.alignment) {
-            // SAFETY: the stage is free, and the strip is so aligned and has that much of the k-block.
-            unsafe { self.fetch_words(stage, length, rows) };
-            return self.retreat();
-        }
         let copy = |to: u32, from: u64, pass: u32, chunk: u32| {
             let bytes = ((Self::ELEMENT_BYTES * length + self.shift) as i32 - 16 * chunk as i32).clamp(0, 16) as u32;
             let inside = self.row + pass * self.rows_per_pass() < rows;
@@ -158,29 +142,6 @@ impl<S: Shape> Loader<S> {
             copy(self.overhang(self.chunk), self.address.wrapping_add(ahead), self.chunk, chunks);
         }
         self.retreat();
-    }
-
-    /// Each pass is four copies of a word a thread, with a warp's words side by side.
-    ///
-    /// # Safety
-    /// As for [`Self::fetch`]. So many `rows` of the k-block are inside the strip, with `length` elements each, and they
-    /// are aligned to 4 bytes.
-    #[inline(always)]
-    unsafe fn fetch_words(&self, stage: u32, length: u32, rows: u32) {
-        let id = hidden(thread::thread_idx_x());
-        let ((row, within), spacing) = (Self::first_word(self.layout, id), self.rows_per_pass() / 4);
-        let bytes = (Self::ELEMENT_BYTES * length).saturating_sub(within).min(4);
-        let offsets = [0, 1, 2, 3].map(|copy| self.layout.offset(row + copy * spacing, within / 16) + within % 16);
-        let (mut to, mut from, mut below) = (stage + self.start, self.address, rows.wrapping_sub(row) as i32);
-        for _ in 0..hidden(self.passes()) {
-            keep_rolled();
-            for offset in offsets {
-                // SAFETY: the copy stops at the end of the row, and the word of the stage is this thread's.
-                unsafe { async_copy::start_element(to + offset, from, 4, if below > 0 { bytes } else { 0 }) };
-                (from, below) = (step(from, 1, self.pass_stride), below - spacing as i32);
-            }
-            to += Self::THREADS * 16;
-        }
     }
 
     /// Loads the k-block at `k` an element at a time, whatever the strides. The strip ends at `length`.

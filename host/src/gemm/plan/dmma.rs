@@ -63,6 +63,8 @@ struct Loading {
     copies: f64,
     /// Of a contiguous run of the operand.
     run_bytes: f64,
+    /// How many CTAs ask L2 for each of its rows.
+    readers: f64,
 }
 
 impl Loading {
@@ -81,9 +83,16 @@ impl Loading {
         let bytes = length * f64::from(tile.element_bytes);
         let run_bytes =
             if runs > 1.0 && leading_dimension.unsigned_abs() as f64 > bytes { bytes } else { f64::INFINITY };
+        let others = if which == 0 { problem.n.div_ceil(tile.cols) } else { problem.m.div_ceil(tile.rows) };
+        let readers = f64::from(others) * (problem.batch() / problem.copies_of(&matrix)) as f64;
         if tile.tma {
+            let each_row = match leading_dimension.trailing_zeros() {
+                7.. => costs.tma_row,
+                5.. => costs.tma_row_32,
+                _ => costs.tma_row_16,
+            };
             let copies = if k_major { 1.0 } else { f64::from(width / tile.depth) };
-            return Self { clocks: f64::from(width) * costs.tma_row, copies, run_bytes };
+            return Self { clocks: f64::from(width) * each_row, copies, run_bytes, readers };
         }
         let (copy_bytes, each_copy, each_run) = match alignment {
             16 => (16, costs.vector_copy, costs.aligned_row),
@@ -91,7 +100,9 @@ impl Loading {
         };
         let copies = f64::from(width * tile.depth * tile.element_bytes / copy_bytes);
         let clocks = copies / 32.0 * each_copy + runs * each_run * (bytes / CACHE_LINE_BYTES).max(1.0);
-        Self { clocks, copies: (copies / f64::from(tile.threads())).max(1.0), run_bytes }
+        let is_cached = alignment < 16 || tile.keeps_in_l1(width, &matrix, [size, problem.k]);
+        let (copies, readers) = ((copies / f64::from(tile.threads())).max(1.0), if is_cached { 0.0 } else { readers });
+        Self { clocks, copies, run_bytes, readers }
     }
 }
 
@@ -106,6 +117,8 @@ pub(super) struct Model<'a> {
     k_block: Work,
     /// In how many parts a thread finishes its results.
     parts: f64,
+    /// How many CTAs ask L2 for the same row, at most.
+    readers: f64,
 }
 
 impl<'a> Model<'a> {
@@ -134,7 +147,8 @@ impl<'a> Model<'a> {
         };
         let (issuing, waiting) = (instructions * warps / SCHEDULERS, costs.instruction_latency * instructions);
         let alone = match tile.tma {
-            true => (waiting + math).max(costs.tma_box * copies),
+            true => (waiting + math * if warps > SCHEDULERS { 1.0 } else { costs.tma_lone_math })
+                .max(costs.tma_box * copies),
             false => costs.k_block_latency + waiting + costs.lone_math * math,
         };
         let k_block = Work {
@@ -159,7 +173,8 @@ impl<'a> Model<'a> {
             latency: starting + from_memory + costs.epilogue_latency * finishing,
             busy: warps * (costs.tile + finishing) / SCHEDULERS,
         };
-        Self { problem, machine, tile, most_resident, levels, item, k_block, parts: results / tile.part() as f64 }
+        let (parts, readers) = (results / tile.part() as f64, a.readers.max(b.readers));
+        Self { problem, machine, tile, most_resident, levels, item, k_block, parts, readers }
     }
 
     pub fn seconds(&self, choice: &Choice) -> f64 {
@@ -171,10 +186,15 @@ impl<'a> Model<'a> {
             [choice.grid, choice.grid - pieces, pieces].map(|ctas| f64::from(ctas.div_ceil(limits.multiprocessors)));
         let [k_blocks, of_piece] = [k_blocks, k_blocks.div_ceil(choice.pieces)].map(f64::from);
         let all_blocks = whole * k_blocks + (items - whole).max(cut.min(1.0)) * of_piece;
-        let waves = (items / f64::from(resident(limits, self.most_resident, choice.shared_bytes))).ceil();
+        let together = items.min(resident(limits, self.most_resident, choice.shared_bytes).into());
+        let waves = (items / together).ceil();
         let longest = item.latency + if whole > 0.0 { k_blocks } else { of_piece } * k_block.latency;
         let latency = longest.max(waves * (item.latency + all_blocks / items * k_block.latency));
-        let busy = items * item.busy + all_blocks * k_block.busy + costs.exposed * waves * item.latency;
+        // The CTAs of an SM are in step, so none fills the others' waits between tiles.
+        let busy = items * item.busy + all_blocks * k_block.busy + waves * item.latency;
+        let queueing = costs.queueing * (1.0 - 1.0 / together) * latency.min(busy).powi(2) / latency.max(busy);
+        let storing = costs.exposed_store * self.problem.bytes()[2] / f64::from(limits.multiprocessors) / together;
+        let work = latency.max(busy) + queueing + storing;
 
         let (climbs, read) = choice.reduction(tree::fan_in(tile.thread_bytes()).or(Some(tree::LEAST_FAN_IN)));
         let rounds =
@@ -182,7 +202,13 @@ impl<'a> Model<'a> {
         let reduction = costs.reduction * f64::from(climbs)
             + costs.reduction_round * self.parts * rounds
             + cut * f64::from(choice.piece_bytes) / costs.reduction_rate;
-        let clocks = blend([latency, busy, levels.l2, levels.memory, costs.cta_start * f64::from(choice.grid)]);
+        let clocks = blend([
+            work,
+            levels.l2,
+            levels.memory,
+            costs.shared_line * self.readers,
+            costs.cta_start * f64::from(choice.grid),
+        ]);
         1e-6 * self.machine.costs.waves.launch + (clocks + reduction) / limits.clock_hz
     }
 }

@@ -84,11 +84,6 @@ impl Loading {
                 costs.scalar_chunk_latency * chunks / f64::from(tile.threads()),
             ),
             16 => (runs * (run_bytes / costs.copy_rate).max(costs.aligned_row), costs.aligned_chunk, 0.0),
-            _ if tile.copies_words(alignment) => (
-                runs * (run_bytes / costs.copy_rate + costs.word_row) + costs.word_chunk_busy * chunks,
-                costs.word_chunk,
-                0.0,
-            ),
             _ => (
                 runs * (run_bytes / costs.copy_rate + costs.unaligned_row) + costs.unaligned_chunk_busy * chunks,
                 costs.unaligned_chunk,
