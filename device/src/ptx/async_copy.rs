@@ -97,21 +97,6 @@ pub fn wait(pending: u32) {
     }
 }
 
-/// [`wait`] for a count that is no constant, or 3 at most, with no branch.
-#[inline(always)]
-pub fn wait_for_any_count(pending: u32) {
-    // SAFETY: it only waits.
-    unsafe {
-        asm!(
-            "{{ .reg .pred p; cp.async.wait_group 3;",
-            "setp.lt.u32 p, {0}, 3; @p cp.async.wait_group 2;",
-            "setp.lt.u32 p, {0}, 2; @p cp.async.wait_group 1;",
-            "setp.lt.u32 p, {0}, 1; @p cp.async.wait_group 0; }}",
-            in(reg32) pending,
-        )
-    }
-}
-
 /// Starts to copy 4 bytes.
 ///
 /// # Safety

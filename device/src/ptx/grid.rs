@@ -12,6 +12,14 @@ pub fn wait_for_previous() {
     unsafe { asm!("\n// sm_90: griddepcontrol.wait;\n") }
 }
 
+/// Tells the emulator that this thread reads only memory that was final before the kernel ahead was queued, and so need
+/// not wait for that. To a GPU it is a comment.
+#[inline(always)]
+pub fn declare_settled() {
+    // SAFETY: it is no instruction.
+    unsafe { asm!("\n// emulator: griddepcontrol.wait;\n") }
+}
+
 /// `griddepcontrol.launch_dependents`: lets the next kernel's CTAs start, once every CTA has said so or ended.
 #[inline(always)]
 pub fn release_next() {

@@ -224,16 +224,6 @@ pub unsafe fn prefetch_l2_if(on: bool, address: u64) {
     unsafe { guarded!(on, "prefetch.global.L2 [{}]", in(reg64) address) }
 }
 
-/// Starts to bring a run of bytes into L2, from sm_90. Older GPUs skip it.
-///
-/// # Safety
-/// The bytes are readable, and both numbers are multiples of 16.
-#[inline(always)]
-pub unsafe fn prefetch_run(address: u64, bytes: u32) {
-    // SAFETY: it changes no memory, and the bytes are readable.
-    unsafe { asm!("\n// sm_90: cp.async.bulk.prefetch.L2.global [{}], {};\n", in(reg64) address, in(reg32) bytes) }
-}
-
 /// `atom.acq_rel.inc`: adds one to a counter, or wraps it to zero from `last`, and returns what it held. Accesses
 /// ordered before one caller's turn are visible after every later caller's.
 ///

@@ -10,6 +10,7 @@ mod memory_bound;
 mod ops;
 mod plot;
 pub mod preload;
+mod quantized;
 pub mod report;
 mod row;
 mod shapes_file;
@@ -157,6 +158,9 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     let custom = arguments.custom_cases()?;
     if arguments.suites.iter().any(|suite| matches!(suite, Suite::Ops | Suite::OpsExtra | Suite::Host)) {
         return memory_bound::run(arguments, emulate);
+    }
+    if arguments.suites.contains(&Suite::Quantized) {
+        return quantized::run(arguments, emulate);
     }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let select = |&suite: &Suite| (suite, arguments.cases(suite, seed, &custom));

@@ -42,6 +42,8 @@ pub enum Suite {
     Fused,
     /// SwiGLU, against cuBLAS's plain product with both weights
     Gated,
+    /// Layers with 4-bit weights against bf16, from 1 to 2048 tokens, and GGUF's kinds; needs `kernels-weights`
+    Quantized,
     /// 4096³ with the kernels that Ampere and Ada get
     Portable,
     /// 200 bf16 shapes drawn from a seed
@@ -115,7 +117,7 @@ impl Suite {
             Self::Training => training(),
             Self::Calls => calls(),
             Self::Custom => custom.to_vec(),
-            Self::Ops | Self::OpsExtra | Self::Host => Vec::new(),
+            Self::Ops | Self::OpsExtra | Self::Host | Self::Quantized => Vec::new(),
         }
     }
 }

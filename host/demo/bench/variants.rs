@@ -71,7 +71,11 @@ pub fn measure<T: Input>(
 }
 
 /// Replaces the times of single calls by those of races, which `race` runs between the variants of some ranks.
-fn refine(variants: &mut [Variant], effort: Effort, race: impl Fn(&[usize], Effort) -> Result<Vec<f64>>) -> Result<()> {
+pub fn refine(
+    variants: &mut [Variant],
+    effort: Effort,
+    race: impl Fn(&[usize], Effort) -> Result<Vec<f64>>,
+) -> Result<()> {
     let rough = fastest_first(variants);
     let Some((&(pacemaker, fastest), others)) = rough.split_first() else { return Ok(()) };
     let hopeful = |&&(rank, seconds): &&(usize, f64)| rank == 0 || seconds < BURST_SECONDS.max(HOPELESS * fastest);

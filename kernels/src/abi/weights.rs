@@ -27,9 +27,12 @@ macro_rules! variant {
     }};
 }
 
-/// The formats with the most scales need more than 128 registers for 16 tokens.
+/// The CTAs that fit on an SM. Two have 128 registers a thread, and many scales or many sums need more.
 const fn mma_resident(family: Family, tokens: u32) -> u32 {
-    if matches!(family, Family::Other) && tokens > 8 { 1 } else { 2 }
+    match (family, tokens) {
+        (Family::Other, 16..) | (_, 32..) => 1,
+        _ => 2,
+    }
 }
 
 macro_rules! mma {
@@ -37,7 +40,16 @@ macro_rules! mma {
         variant!(
             $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
             arch: 80, threads: 32 * WARPS,
-            |p: &Params, This| mma::run::<This, { $tokens / 2 }, $tokens>(p)
+            |p: &Params, This| mma::with_copies::<This, { $tokens / 2 }, $tokens>(p)
+        )
+    };
+}
+
+macro_rules! tma {
+    ($type:ident $dtype:ident, $family:ident, $name:expr, ($tokens:literal)) => {
+        variant!(
+            $type $dtype, $family, concat!($name, "_tma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
+            arch: 901, threads: 32 * WARPS, |p: &HopperParams, This| mma::with_tma::<This, { $tokens / 2 }, $tokens>(p)
         )
     };
 }
@@ -70,8 +82,10 @@ macro_rules! table {
 
 /// By their tokens. They take a CTA for each item.
 pub static MMA: &[Variant<Params, Tile>] = table!(mma: (8), (16));
+/// The same for Hopper.
+pub static TMA: &[Variant<HopperParams, Tile>] = table!(tma: (8), (16), (32));
 /// By their channels and tokens.
-pub static WGMMA: &[Variant<HopperParams, Tile>] = table!(wgmma: (128 x 32), (128 x 64), (256 x 64), (256 x 128));
+pub static WGMMA: &[Variant<HopperParams, Tile>] = table!(wgmma: (128 x 64), (256 x 128));
 
 macro_rules! preparation {
     ($name:literal, $type:ty, $body:path) => {
@@ -94,6 +108,6 @@ pub static GATHER: Kernel<Gather> = preparation!("gather", Gather, gather::gathe
 
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
-    let products = MMA.iter().map(|row| &row.kernel.entry).chain(WGMMA.iter().map(|row| &row.kernel.entry));
+    let products = MMA.iter().map(|row| &row.kernel.entry).chain(TMA.iter().chain(WGMMA).map(|row| &row.kernel.entry));
     products.chain([&PACK.entry, &UNPACK.entry, &QUANTIZE.entry, &GATHER.entry])
 }

@@ -138,7 +138,9 @@ impl Kind {
         let number = |bits: u64| match data {
             Data::Exact => [1.0, -0.5, 2.0, 0.5][bits as usize % 4],
             Data::Rough(size) => {
-                f64::from(size) * ((bits % 100_003) as f64 / 1e5 + 0.25) * if bits % 5 == 0 { -1.0 } else { 1.0 }
+                f64::from(size)
+                    * ((bits % 100_003) as f64 / 1e5 + 0.25)
+                    * if bits.is_multiple_of(5) { -1.0 } else { 1.0 }
             }
         };
         let codes: Vec<u8> = draws(0, k).map(code).collect();

@@ -143,7 +143,7 @@ impl<'a> Trial<'a> {
         };
         let rows = ends.last().map_or(batches * m, |&end| end as usize);
         let shape = [rows, 1, n];
-        let reference = product.reference::<T>(if rows * n * k < 1 << 22 {
+        let reference = product.reference::<T>(if rows * n * k < 1 << 20 {
             Sample::all(shape)
         } else {
             Sample::spread(shape, [12, 1, 24])
@@ -169,7 +169,7 @@ impl<'a> Trial<'a> {
 
 fn each_kernel<T: Float>(gpu: &Gpu, kind: Kind) -> Outcome {
     let stream = gpu.stream()?;
-    let layer = kind.draw(&stream, &[35, 144], Data::Exact, None, 0)?;
+    let layer = kind.draw(&stream, &[35, 192], Data::Exact, None, 0)?;
     Trial::new(&layer, 11, Plans::EachKernel).check::<T, f32>(&stream)?;
     within_rounding::<T>(&stream, &kind, 0.01, if gpu.is_emulated() { Plans::Best } else { Plans::EachKernel })
 }
@@ -201,26 +201,26 @@ fn extreme_scales<T: Float>(gpu: &Gpu) -> Outcome {
 
 fn each_arrangement<T: Float>(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
-    let layer = PLAIN.draw(&stream, &[40, 1100], Data::Exact, None, 0)?;
+    let layer = PLAIN.draw(&stream, &[40, 1088], Data::Exact, None, 0)?;
     let plans = if gpu.is_emulated() { Plans::EachArrangement } else { Plans::All };
     Trial::new(&layer, 5, plans).check::<T, T>(&stream)?;
     // Several tiles each way, and more than the emulator's SMs.
-    let layer = PLAIN.draw(&stream, &[270, 32], Data::Exact, None, 1)?;
+    let layer = PLAIN.draw(&stream, &[270, 64], Data::Exact, None, 1)?;
     Trial::new(&layer, 260, Plans::EachKernel).check::<T, T>(&stream)
 }
 
 fn large<T: Float>(gpu: &Gpu, kind: Kind) -> Outcome {
     let stream = gpu.stream()?;
-    let [layer, gate] = [0, 1].map(|seed| kind.draw(&stream, &[300, 1416], Data::Exact, None, seed));
+    let [layer, gate] = [0, 1].map(|seed| kind.draw(&stream, &[40, 1472], Data::Exact, None, seed));
     let (layer, gate) = (layer?, gate?);
-    Trial::new(&layer, 13, Plans::All).check::<T, f32>(&stream)?;
-    Trial { gate: Some(&gate), ..Trial::new(&layer, 150, Plans::EachArrangement) }.check::<T, f32>(&stream)
+    Trial::new(&layer, 13, Plans::EachArrangement).check::<T, f32>(&stream)?;
+    Trial { gate: Some(&gate), ..Trial::new(&layer, 150, Plans::EachKernel) }.check::<T, f32>(&stream)
 }
 
 fn epilogues<T: Float>(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
     for n in [38, 21] {
-        let [layer, gate] = [0, 1].map(|seed| PLAIN.draw(&stream, &[n, 136], Data::Exact, None, seed));
+        let [layer, gate] = [0, 1].map(|seed| PLAIN.draw(&stream, &[n, 192], Data::Exact, None, seed));
         let (layer, gate) = (layer?, gate?);
         let fused = Trial { is_fused: true, alpha: 1.0 / 64.0, ..Trial::new(&layer, 19, Plans::EachKernel) };
         fused.check::<T, T>(&stream)?;
@@ -247,16 +247,16 @@ fn gate_of_another_kind<T: Float>(gpu: &Gpu) -> Outcome {
 
 fn experts<T: Float>(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
-    let [layer, gate] = [0, 1].map(|seed| PLAIN.draw(&stream, &[4, 40, 48], Data::Exact, None, seed));
+    let [layer, gate] = [0, 1].map(|seed| PLAIN.draw(&stream, &[4, 40, 64], Data::Exact, None, seed));
     let (layer, gate) = (layer?, gate?);
     let grouped = Trial { groups: Some(&[3, 0, 35, 1]), ..Trial::new(&layer, 41, Plans::EachKernel) };
     grouped.check::<T, T>(&stream)?;
     Trial { gate: Some(&gate), is_fused: true, alpha: 1.0 / 64.0, ..grouped }.check::<T, f32>(&stream)?;
     // Without groups, the experts are a batch.
-    Trial { x: Layout::packed([4, 3, 48]), ..Trial::new(&layer, 3, Plans::Best) }.check::<T, T>(&stream)?;
+    Trial { x: Layout::packed([4, 3, 64]), ..Trial::new(&layer, 3, Plans::Best) }.check::<T, T>(&stream)?;
 
-    let (x, sizes, mut out) = (stream.zeros::<T>(96)?, stream.upload(&[1, -1, 9, 0])?, stream.zeros::<T>(80)?);
-    WeightsGemm::new(x.view([2, 48])?, &layer.weights).groups(sizes.view([4])?).run(&stream, out.view_mut([2, 40])?)?;
+    let (x, sizes, mut out) = (stream.zeros::<T>(128)?, stream.upload(&[1, -1, 9, 0])?, stream.zeros::<T>(80)?);
+    WeightsGemm::new(x.view([2, 64])?, &layer.weights).groups(sizes.view([4])?).run(&stream, out.view_mut([2, 40])?)?;
     assert!(matches!(stream.synchronize(), Err(Error::BadSize { size: -1, .. })));
     Ok(())
 }

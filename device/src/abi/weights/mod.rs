@@ -4,7 +4,7 @@ mod format;
 
 pub use format::{BLOCK, Code, FORMATS, Family, Format, Packing, STRIP, Scaling, code_word_offset};
 
-use super::{DType, Divisor, Matrix, TensorMap, gemm};
+use super::{DType, Divisor, Matrix, Policy, TensorMap, gemm};
 
 /// The threads of a CTA that packs or unpacks one record, and of the other kernels that multiply nothing.
 pub const RECORD_THREADS: u32 = 128;
@@ -14,7 +14,9 @@ pub const GATHERED: u32 = 4 * RECORD_THREADS;
 pub const WARPS: u32 = 8;
 /// From one token's block of activations to the next in that kernel's stages. The padding spares `ldmatrix` conflicts.
 pub const TOKEN_PITCH: u32 = 2 * BLOCK + 16;
-/// The deepest ring of a `wgmma` kernel.
+/// The most stages with `cp.async`.
+pub const COPY_STAGES: u32 = 4;
+/// The deepest ring with the TMA.
 pub const MOST_STAGES: u32 = 8;
 /// Room for that kernel's barriers: two for each stage, and one for each consumer's warp.
 pub const BARRIER_BYTES: u32 = 8 * (2 * MOST_STAGES + 8);
@@ -52,9 +54,9 @@ pub struct Params {
     pub spread: u32,
     pub stages: u32,
     pub stage_bytes: u32,
-    /// How many records of each strip a CTA brings into L2 while the kernel ahead still runs.
-    pub early_blocks: u32,
-    pub knobs: u32,
+    /// 1 if alpha is the whole epilogue, and the output has the activations' type, in aligned pairs and in rows that are
+    /// less than 4 GiB apart.
+    pub is_plain: u32,
 }
 
 /// One product on Hopper.
@@ -68,8 +70,8 @@ pub struct HopperParams {
     pub barriers: u32,
     /// A power of two that brings the weights into the range of the activations' type.
     pub gain: f32,
-    /// 1 if each weight is read only once.
-    pub streams: u32,
+    /// For the weights.
+    pub policy: Policy,
 }
 
 /// A stack of matrices, of a type that the kernel learns at run time. It is absent if its address is 0.

@@ -1,12 +1,14 @@
 //! Which tokens and which strips a warp multiplies.
 
-use crate::abi::weights::{Params, STRIP};
+use super::Config;
+use crate::abi::weights::{HopperParams, MOST_STAGES, Params, STRIP};
 use crate::gemm::epilogue::Place;
 use crate::gemm::groups::{self, GroupTile};
 use crate::ptx::float::hidden;
-use crate::ptx::memory::prefetch_run;
-use crate::ptx::warp;
+use crate::ptx::mbarrier::Mbarrier;
+use crate::ptx::{tma, warp};
 use crate::tile::segments::Search;
+use crate::tile::{Ring, RingLayout, Stage};
 
 /// The item numbered `index`, with tiles of so many `tokens`, unless there are fewer.
 ///
@@ -46,18 +48,32 @@ pub fn place(p: &Params, tile: &GroupTile, across: u32, first: u32) -> Place {
     Place { rows: tile.end.saturating_sub(row), ..Place::new(&p.gemm, batch, row, col) }
 }
 
-/// Starts to bring the beginning of a warp's strips into L2, as warp `turn` of the 2 to the `turns_log` that share them.
-///
-/// That is safe while the kernel ahead still runs, and keeps the memory busy through a model's small kernels.
+/// The places of that warp's two strips among those that [`load_records`] brings.
 #[inline(always)]
-pub fn prefetch(p: &Params, index: u32, across: u32, turn: u32, turns_log: u32) {
-    let tile = GroupTile { item: p.gemm.scheduler.item(index), row: 0, end: 0 };
-    let blocks = p.early_blocks.min(tile.item.k_blocks);
-    let [first, end] = [turn, turn + 1].map(|turn| ((turn * blocks) >> turns_log) * p.packing.record_bytes);
-    if end > first && warp::lane() == 0 {
-        for strip in strips(p, &tile, across) {
-            // SAFETY: these are whole records of the strip.
-            unsafe { prefetch_run(strip + u64::from(first), end - first) };
-        }
+pub fn own_strips(p: &Params, across: u32) -> [u32; 2] {
+    if p.gated != 0 { [across, (1 << p.spread) + across] } else { [2 * across, 2 * across + 1] }
+}
+
+/// The start of a kernel's ring, whose stages one thread fills.
+#[inline(always)]
+pub fn ring<S: Stage>(p: &HopperParams) -> Ring<S> {
+    let (stages, stage_bytes, barriers) = (p.product.stages, p.product.stage_bytes, p.barriers);
+    Ring::new(RingLayout { start: 0, stages, stage_bytes, barriers, most_stages: MOST_STAGES, writers: 1, ctas: 1 })
+}
+
+/// Has the TMA bring two records for each warp, from `block` on. They come in two halves, and the second may be the gate's.
+///
+/// # Safety
+/// One thread calls it. Nothing else uses that much memory at `to` until the phase of `full` ends, which expects it.
+#[inline(always)]
+pub unsafe fn load_records<C: Config>(p: &HopperParams, tile: &GroupTile, block: u32, to: u32, full: Mbarrier) {
+    let product = &p.product;
+    let first = tile.item.batch[0] * product.packing.strips + first_strip(product, tile, 0);
+    let (second, half_bytes) =
+        (first + ((1 - product.gated) << product.spread), C::TILE.warps * product.packing.record_bytes);
+    // SAFETY: each box is one half.
+    unsafe {
+        tma::load(to, &p.maps[1], [0, 0, block, first], full, p.policy);
+        tma::load(to + half_bytes, &p.maps[2], [0, 0, block, second], full, p.policy);
     }
 }

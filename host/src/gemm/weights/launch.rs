@@ -1,7 +1,7 @@
 //! The launches of a product with quantised weights.
 
 use super::Weights;
-use super::plan::{self, Engine, Plan, Shape};
+use super::plan::{Engine, Plan, Shape};
 use crate::call::{Call, Launch};
 use crate::gemm::lower::Problems;
 use crate::gemm::problem::{Factor, Problem, Typed, alignment};
@@ -9,7 +9,7 @@ use crate::tensor_map::TensorMapDescription;
 use crate::{Error, Result};
 use ferrogemm_kernels::abi::gemm::Scheduler;
 use ferrogemm_kernels::abi::weights::{self as abi, BARRIER_BYTES, Gather, HopperParams, Params, Tile};
-use ferrogemm_kernels::abi::{DType, Divisor, Matrix};
+use ferrogemm_kernels::abi::{DType, Divisor, Matrix, Policy};
 
 /// CTAs that run together take so many tiles of tokens, and so share both operands in L2.
 const BAND_ROWS: u32 = 8;
@@ -29,7 +29,11 @@ impl<'a> Pass<'a> {
     }
 
     fn plan(&self, call: &Call, problem: &Problem) -> Result<Plan> {
-        plan::best(&Shape::of(problem, self.weights, self.gate.is_some()), call.limits(), call.scratch_limit())
+        self.weights.last_plan.get(
+            &Shape::of(problem, self.weights, self.gate.is_some()),
+            call.limits(),
+            call.scratch_limit(),
+        )
     }
 
     /// Whether the kernels cannot read the activations where they are.
@@ -131,6 +135,10 @@ fn one(call: &mut Call, mut problem: Problem, pass: &Pass, plan: &Plan, (copy, p
     if plan.scratch_bytes() > 0 {
         (schedule.partials, schedule.counters) = (partials, call.counters((cut as usize) << plan.spread)?);
     }
+    let out = problem.out;
+    let has_pairs =
+        out.dtype == problem.dtype && out.run(problem.n) >= 2 && u32::try_from(out.matrix.row_stride).is_ok();
+    let is_plain = problem.is_plain() && has_pairs;
     let params = |factor: f32| Params {
         gemm: Problem { alpha: Factor::new(problem.alpha.get() * f64::from(factor)), ..problem }.params(schedule),
         packing: pass.weights.packed.packing,
@@ -138,19 +146,23 @@ fn one(call: &mut Call, mut problem: Problem, pass: &Pass, plan: &Plan, (copy, p
         spread: plan.spread,
         stages: plan.stages,
         stage_bytes: plan.stage_bytes,
-        early_blocks: plan.early_blocks,
-        knobs: plan.knobs,
+        is_plain: is_plain.into(),
     };
     let launch = Launch { shared_bytes: plan.shared_bytes, ..Launch::new([plan.grid, 1, 1]) };
+    let on_hopper = |call: &mut Call, product: Params, tile: &Tile, gain: f32| -> Result<HopperParams> {
+        let [a, b, gate] = describe(&product, tile).map(|description| call.tensor_map(&description));
+        let policy = if plan.shape.tokens() <= tile.tokens { Policy::EvictFirst } else { Policy::Normal };
+        Ok(HopperParams { maps: [a?, b?, gate?], product, barriers: plan.shared_bytes - BARRIER_BYTES, gain, policy })
+    };
     match plan.engine {
         Engine::Mma(variant) => call.launch(&variant.kernel, launch, &params(abi::shrinkage(problem.dtype))),
+        Engine::Tma(variant) => {
+            let params = on_hopper(call, params(abi::shrinkage(problem.dtype)), &variant.tile, 1.0)?;
+            call.launch(&variant.kernel, launch, &params)
+        }
         Engine::Wgmma(variant) => {
             let gain = gain(problem.dtype, pass.gate.map_or(0.0, |gate| gate.reach).max(pass.weights.reach));
-            let product = params(gain.recip());
-            let [a, b, gate] = describe(&product, &variant.tile).map(|description| call.tensor_map(&description));
-            let (barriers, streams) =
-                (plan.shared_bytes - BARRIER_BYTES, (plan.shape.tokens() <= variant.tile.tokens).into());
-            let params = HopperParams { maps: [a?, b?, gate?], product, barriers, gain, streams };
+            let params = on_hopper(call, params(gain.recip()), &variant.tile, gain)?;
             call.launch(&variant.kernel, Launch { cluster: plan.slices, ..launch }, &params)
         }
     }
@@ -168,13 +180,19 @@ fn gain(dtype: DType, reach: f32) -> f32 {
 /// The maps of the activations, the weights and the gate. A record is taken as two halves, which a box is wide enough for.
 fn describe(p: &Params, tile: &Tile) -> [TensorMapDescription; 3] {
     let (gemm, record) = (&p.gemm, u64::from(p.packing.record_bytes));
+    let (k, m, turns) = (u64::from(gemm.k), u64::from(gemm.m), tile.warps >> p.spread);
+    // For `mma.sync`, one box has all of a round's slabs.
+    let (sizes, box_sizes) = match tile.tokens {
+        ..=32 => ([64, m, k / 64, 1, 0], [64, gemm.m.min(tile.tokens), 2 * turns, 1, 0]),
+        _ => ([k, m, 1, 1, 0], [64, tile.tokens, 1, 1, 0]),
+    };
     let activations = TensorMapDescription {
         dtype: gemm.dtypes[0],
         address: gemm.a.address,
         rank: 4,
-        sizes: [gemm.k.into(), gemm.m.into(), 1, 1, 0],
-        strides_bytes: [gemm.a.row_stride.max(16) as u64, 16, 16, 0],
-        box_sizes: [abi::BLOCK / 2, tile.tokens, 1, 1, 0],
+        sizes,
+        strides_bytes: [gemm.a.row_stride.max(16) as u64, 128, 16, 0],
+        box_sizes,
         swizzle_bytes: 128,
         l2_promotion_bytes: 256,
     };
@@ -183,7 +201,7 @@ fn describe(p: &Params, tile: &Tile) -> [TensorMapDescription; 3] {
         address,
         sizes: [record / 16, 2, p.packing.blocks.into(), (p.packing.strips * gemm.groups.count.max(1)).into(), 0],
         strides_bytes: [record / 2, record, record * u64::from(p.packing.blocks), 0],
-        box_sizes: [record as u32 / 16, 2, 1, tile.warps, 0],
+        box_sizes: [record as u32 / 16, 2, turns, 1 << p.spread, 0],
         swizzle_bytes: 0,
         ..activations
     };

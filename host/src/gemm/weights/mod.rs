@@ -15,6 +15,7 @@ use crate::{Buffer, Error, Float, Layout, Result, Stream, View, ViewMut};
 use ferrogemm_kernels::abi::weights::{self as abi, Pack, Packed, Quantize, RECORD_THREADS, Unpack};
 use ferrogemm_kernels::abi::{DType, Divisor};
 use parts::{array, check_type};
+use plan::LastPlan;
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ pub struct Weights {
     order: Option<Order>,
     /// See [`Pack::REACH`].
     reach: f32,
+    last_plan: LastPlan,
 }
 
 /// The input that each k stands for.
@@ -86,7 +88,7 @@ impl Weights {
         let upload = |order: &[u32]| stream.upload(order).map(|on_device| Order { on_device, on_host: order.into() });
         let order = parts.order.filter(|order| !order.is_sorted()).map(upload).transpose()?;
         let (sizes, reach) = (parts.codes.layout.sizes().to_vec(), f32::from_bits(findings[0]));
-        Ok(Self { records, packed, sizes, code: parts.code, order, reach })
+        Ok(Self { records, packed, sizes, code: parts.code, order, reach, last_plan: LastPlan::default() })
     }
 
     /// Rounds `weights` of f16, bf16 or f32 to the nearest codes. Each `group` of k in a row has a scale: it is a multiple

@@ -1,4 +1,4 @@
-//! Quantised weights times 32 tokens or more, on Hopper: persistent, warp-specialised, with the TMA and `wgmma`.
+//! Quantised weights times many tokens, on Hopper: persistent, warp-specialised, with the TMA and `wgmma`.
 //!
 //! The last warp has the TMA fill a ring of stages, each with 128 k of the activations and a record of every strip. A
 //! consumer's warp decodes its two records in registers, which `wgmma` takes as its first operand. Here the sums are many
@@ -8,13 +8,12 @@ mod mainloop;
 mod split_k;
 
 use super::{Config, by_format, output, work};
-use crate::abi::Policy;
-use crate::abi::weights::{BLOCK, HopperParams, MOST_STAGES};
+use crate::abi::weights::{BLOCK, HopperParams};
 use crate::gemm::epilogue;
 use crate::number::Half;
 use crate::ptx::{float, grid, tma, warp};
 use crate::tile::segments::Search;
-use crate::tile::{self, Fragment, RegisterShares, Ring, RingLayout, Role, SharedTile};
+use crate::tile::{self, Fragment, RegisterShares, Ring, Role, SharedTile};
 use core::marker::PhantomData;
 use cuda_std::thread;
 
@@ -43,17 +42,7 @@ impl<C: Config> RegisterShares for Shares<C> {
 /// each CTA has one item, and a cluster has the slices of a tile.
 #[inline(always)]
 pub unsafe fn run<C: Config, const TOKENS: usize>(p: &HopperParams) {
-    let (stages, stage_bytes, warps) = (p.product.stages, p.product.stage_bytes, C::TILE.warps);
-    let layout = RingLayout {
-        start: 0,
-        stages,
-        stage_bytes,
-        barriers: p.barriers,
-        most_stages: MOST_STAGES,
-        writers: 1,
-        ctas: 1,
-    };
-    let ring = Ring::<Activations<C::T, TOKENS>>::new(layout);
+    let (ring, warps) = (work::ring::<Activations<C::T, TOKENS>>(p), C::TILE.warps);
     // SAFETY: every thread is here. The barriers are set up in the prologue and used after it, and global memory is
     // touched only after the wait for the kernel ahead.
     unsafe {
@@ -73,29 +62,26 @@ pub unsafe fn run<C: Config, const TOKENS: usize>(p: &HopperParams) {
     }
 }
 
-/// Keeps the ring full. A stage's records come in two halves, of which the second may be the gate's.
+/// Keeps the ring full.
 ///
 /// # Safety
 /// As for [`run`]. One whole warp calls it.
 #[inline(always)]
 unsafe fn produce<C: Config, const TOKENS: usize>(p: &HopperParams, mut ring: Ring<Activations<C::T, TOKENS>>) {
     let (product, mut search, mut index) = (&p.product, Search::default(), thread::block_idx_x());
-    let (half_bytes, is_chosen) = (C::TILE.warps * product.packing.record_bytes, warp::elect());
-    let policy = if p.streams != 0 { Policy::EvictFirst } else { Policy::Normal };
+    let (bytes, is_chosen) =
+        (2 * BLOCK * C::TILE.tokens + 2 * C::TILE.warps * product.packing.record_bytes, warp::elect());
     grid::wait_for_previous();
     // SAFETY: the kernel ahead has ended. One thread fills each stage once it is empty, with the bytes that it expects.
     unsafe {
         while let Some(tile) = work::find(product, &mut search, C::TILE.tokens, index) {
-            let first = tile.item.batch[0] * product.packing.strips + work::first_strip(product, &tile, 0);
-            let second = first + (1 - product.gated) * C::TILE.warps;
             if is_chosen {
                 for block in tile.item.first_k_block..tile.item.first_k_block + tile.item.k_blocks {
                     float::keep_rolled();
                     let stage = ring.acquire();
                     let (activations, full) = (stage.tiles(), stage.barrier());
-                    full.arrive_expecting(2 * BLOCK * C::TILE.tokens + 2 * half_bytes);
-                    tma::load(records(activations), &p.maps[1], [0, 0, block, first], full, policy);
-                    tma::load(records(activations) + half_bytes, &p.maps[2], [0, 0, block, second], full, policy);
+                    full.arrive_expecting(bytes);
+                    work::load_records::<C>(p, &tile, block, records(activations), full);
                     activations.load(&p.maps[0], [block * BLOCK, tile.row, 0, 0], full);
                 }
             }
@@ -116,9 +102,7 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
     warp: u32,
 ) {
     let (product, mut index) = (&p.product, thread::block_idx_x());
-    let own = if product.gated != 0 { [warp, C::TILE.warps + warp] } else { [2 * warp, 2 * warp + 1] };
-    let own = own.map(|record| record * product.packing.record_bytes);
-    work::prefetch(product, index, warp, 0, 0);
+    let own = work::own_strips(product, warp).map(|strip| strip * product.packing.record_bytes);
     grid::wait_for_previous();
     // SAFETY: the kernel ahead has ended, and all warps find the same tiles as the producer. One warp stores each result.
     unsafe {
@@ -127,6 +111,12 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
             let mut sums: Sums<TOKENS> = [Fragment::default(); 2];
             let blocks = warp::from_lane(tile.item.k_blocks, 0);
             by_format!(C, product.packing.format, F => mainloop::run::<C::T, F, TOKENS>(p, &mut ring, own, blocks, &mut sums));
+            index += thread::grid_dim_x();
+            if product.is_plain != 0 && tile.item.slices == 1 {
+                let at = work::place(product, &tile, warp, 0);
+                output::store_plain::<C::T>(product, &at, [&sums[0], &sums[1]]);
+                continue;
+            }
             if tile.item.slices > 1 {
                 split_k::exchange(p, &tile.item, warp, &sums);
             }
@@ -140,7 +130,6 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
                     output::finish::<C::T, 8, 16>(product, &work::place(product, &tile, warp, 16 * part), &values);
                 }
             }
-            index += thread::grid_dim_x();
         }
     }
 }
