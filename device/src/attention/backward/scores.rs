@@ -74,10 +74,9 @@ impl Strip {
         Self { pass, work, clear: [bottom.start as i32, top.end as i32 - columns as i32] }
     }
 
-    /// Turns plain products into weights: see [`Params::lse_factor`].
+    /// Turns plain products into weights, after [`hide`](Self::hide): see [`Params::lse_factor`].
     #[inline(always)]
-    pub fn weigh(&self, params: &Params, step: &Step, scores: &mut [f32], statistics: &impl Statistics) {
-        self.hide(params, step, scores);
+    pub fn weigh(&self, params: &Params, scores: &mut [f32], statistics: &impl Statistics) {
         let exponent = params.problem.scale.exponent;
         self.with(Statistic::Offset, statistics, scores, |score, offset| exp2(fma_f32(score, exponent, offset)));
     }
@@ -89,7 +88,7 @@ impl Strip {
         multiply(gradients, weights);
     }
 
-    /// Both of those, with every option. The weights come out as dropout leaves them. A pass that does not
+    /// All three, with every option. The weights come out as dropout leaves them. A pass that does not
     /// differentiate has no `gradients`. `tanh` is the one with which the forward pass caps this type.
     ///
     /// # Safety
@@ -168,7 +167,7 @@ impl Strip {
 
     /// Hides the scores that are outside the window, or whose row or column does not exist.
     #[inline(always)]
-    fn hide(&self, params: &Params, step: &Step, scores: &mut [f32]) {
+    pub fn hide(&self, params: &Params, step: &Step, scores: &mut [f32]) {
         if (step.first < self.clear[0]) | (step.first > self.clear[1]) {
             let (band, row) = (Band::new(&params.problem, self.pass.side(), &self.work.sequence), self.row());
             fragments::hide(scores, step.first, [band.reach(row, 1), band.reach(row + 8, 1)]);

@@ -6,7 +6,7 @@
 
 pub(super) mod halves;
 mod load;
-mod tf32;
+pub(super) mod tf32;
 mod write;
 
 use super::softmax::Softmax;

@@ -91,7 +91,7 @@ fn split<const N: usize>(words: [u32; N]) -> [[u32; N]; 2] {
 
 /// Adds to a strip's `sums` the product of one square with the `right` operand of each 8 columns.
 #[inline(always)]
-fn accumulate(sums: &mut [f32], left: Words, right: impl Fn(usize) -> [u32; 2]) {
+pub fn accumulate(sums: &mut [f32], left: Words, right: impl Fn(usize) -> [u32; 2]) {
     let left = split(left);
     for term in 0..3 {
         let (of_left, of_right) = (usize::from(term == 0), usize::from(term == 1));
@@ -104,7 +104,7 @@ fn accumulate(sums: &mut [f32], left: Words, right: impl Fn(usize) -> [u32; 2]) 
 }
 
 #[inline(always)]
-fn add(totals: &mut [f32], sums: &[f32]) {
+pub fn add(totals: &mut [f32], sums: &[f32]) {
     for i in 0..sums.len() {
         totals[i] += sums[i];
     }

@@ -99,7 +99,8 @@ impl Setup {
         } else {
             rounds.ceil()
         };
-        (filled * mean).max(longest) + costs
+        let launches = schedule::planes(&schedule::whole(problem, Side::Keys, 1)).div_ceil(self.planes);
+        f64::from(launches) * ((filled * mean).max(longest) + costs)
     }
 
     /// Takes all that the launches need beside the statistics.

@@ -7,10 +7,14 @@ use ferrogemm_kernels::abi::attention::backward::{Params, Schedule, Side, TILE};
 use std::ops::Range;
 
 /// What a section's tiles go through fills this share of L2, each half of which keeps its own copy of what its SMs read.
-const SHARE_OF_L2: f64 = 0.4;
+const SHARE_OF_L2: f64 = 0.35;
+/// Tiles that add to one dQ follow each other a step apart, and any delay passes down their queue. So a section has
+/// planes enough to keep queues to 4 SMs at a head size of 64, and 8 at 128, where a step has half as many queries. Tiles so
+/// close together find their data in L2 even if the whole section does not fit.
+const SUM_BYTES_PER_QUEUED_TILE: u32 = 64;
 /// The last section has this many tiles for each SM. Causal tiles are on average half as long as the longest, so with
 /// fewer than two the longest would end after all the others.
-const LAST_TILES_PER_SM: f64 = 2.0;
+const LAST_TILES_PER_SM: f64 = 3.0;
 
 /// The tiles of one plane. Each packed sequence may add one, as may the padding.
 pub(super) fn tiles(problem: &Problem, side: Side) -> u32 {
@@ -58,7 +62,11 @@ pub(super) fn sectioned(params: &Params, side: Side, sum_bytes: u32, limits: &Li
             Side::Queries => f64::from(p.keys) / f64::from(p.group.get()),
             Side::Keys => f64::from(p.queries) * f64::from(params.members.get()),
         };
-    let fitting = ((SHARE_OF_L2 * limits.l2_bytes as f64 / plane_bytes) as u32).clamp(1, planes(whole));
+    let fitting = (SHARE_OF_L2 * limits.l2_bytes as f64 / plane_bytes) as u32;
+    let queues = if p.is_packed() { p.sequences.max(1) } else { 1 };
+    let least =
+        (limits.multiprocessors / queues).checked_div(sum_bytes / SUM_BYTES_PER_QUEUED_TILE).unwrap_or(0).max(1);
+    let fitting = fitting.max(least).min(planes(whole));
     let last = (LAST_TILES_PER_SM * f64::from(limits.multiprocessors) / f64::from(whole.tiles)) as u32;
     let early_sections = planes(whole).saturating_sub(last.max(fitting)) / fitting;
     Schedule {

@@ -3,6 +3,8 @@
 pub use ferrogemm_device::abi::attention::backward::*;
 
 use crate::abi::{DType, Entry, Kernel, entry};
+#[cfg(target_os = "cuda")]
+use ferrogemm_device::number;
 
 macro_rules! helpers {
     ($($(#[$doc:meta])* $static:ident: $type:ty = $name:literal, arch $arch:tt, $threads:ident, $shared_bytes:expr, $($body:ident)::+;)*) => {$(
@@ -46,11 +48,11 @@ macro_rules! portable {
             4 * (HALF_TILE + PLAIN_STEP) * PLAIN_PITCH, ferrogemm_device::attention::backward::portable::plain::Plain
         )
     };
-    ($name:literal $type:ident $dtype:ident $width:literal, step $step:literal, resident $resident:literal) => {
+    ($name:literal $dtype:ident $type:ty, $width:literal, step $step:literal, resident $resident:literal) => {
         portable!(
             concat!("backward_mma_", $name, "_", $width), 80, Some(DType::$dtype), $width, $step, $resident,
-            4 * (HALF_TILE + 2 * $step) * $width,
-            ferrogemm_device::attention::backward::portable::mma::Mma<ferrogemm_device::number::$type, $width, $step>
+            2 * DType::$dtype.bytes() as u32 * (HALF_TILE + 2 * $step) * $width,
+            ferrogemm_device::attention::backward::portable::mma::Mma<$type, $width, $step>
         )
     };
     ($name:expr, $arch:tt, $dtype:expr, $width:expr, $step:expr, $resident:expr, $shared_bytes:expr, $engine:ty) => {{
@@ -65,12 +67,14 @@ macro_rules! portable {
 
 /// The faster come first, and of those the narrower.
 pub static PORTABLE: &[Portable] = &[
-    portable!("f16" F16 F16 64, step 32, resident 2),
-    portable!("f16" F16 F16 128, step 32, resident 2),
-    portable!("f16" F16 F16 256, step 16, resident 2),
-    portable!("bf16" Bf16 BF16 64, step 32, resident 2),
-    portable!("bf16" Bf16 BF16 128, step 32, resident 2),
-    portable!("bf16" Bf16 BF16 256, step 16, resident 2),
+    portable!("f16" F16 number::F16, 64, step 32, resident 2),
+    portable!("f16" F16 number::F16, 128, step 32, resident 2),
+    portable!("f16" F16 number::F16, 256, step 16, resident 2),
+    portable!("bf16" BF16 number::Bf16, 64, step 32, resident 2),
+    portable!("bf16" BF16 number::Bf16, 128, step 32, resident 2),
+    portable!("bf16" BF16 number::Bf16, 256, step 16, resident 2),
+    portable!("f32" F32 f32, 64, step 32, resident 2),
+    portable!("f32" F32 f32, 128, step 16, resident 2),
     portable!(plain 128, resident 2),
     portable!(plain 256, resident 2),
 ];
@@ -109,10 +113,8 @@ macro_rules! hopper {
     };
 }
 
-const FUSED: hopper::Shape =
-    hopper::Shape { width: 64, step: 128, stages: 6, fused: true, adjusts: false, alternates: false };
-const SPLIT: hopper::Shape =
-    hopper::Shape { width: 64, step: 64, stages: 8, fused: false, adjusts: true, alternates: false };
+const FUSED: hopper::Shape = hopper::Shape { width: 64, step: 128, stages: 6, fused: true, adjusts: false };
+const SPLIT: hopper::Shape = hopper::Shape { width: 64, step: 64, stages: 8, fused: false, adjusts: true };
 
 /// The faster come first. No fused kernel has heads of 256, whose dK and dV alone would take all the registers.
 pub static HOPPER: &[Hopper] = hopper! {

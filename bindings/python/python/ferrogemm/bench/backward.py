@@ -61,7 +61,7 @@ def errors(case: Case, true: Arrays, ours: Arrays, flash: Arrays) -> tuple[float
     samples = zip(_sample(case, ours), _sample(case, flash), true, strict=True)
     ratio = float(torch.stack([(one - want).norm() / (other - want).norm() for one, other, want in samples]).max())
 
-    def size(array: torch.Tensor) -> torch.Tensor:
+    def size(array: torch.Tensor) -> Any:
         return torch.linalg.vector_norm(array, dim=(-2, -1), dtype=torch.float32)
 
     apart = torch.stack([(size(one - other) / size(other)).max() for one, other in zip(ours, flash, strict=True)])

@@ -67,7 +67,6 @@ pub struct Shape {
     pub fused: bool,
     /// Whether it applies a bias, a mask in memory, a cap, dropout and an early scale.
     pub adjusts: bool,
-    pub alternates: bool,
 }
 
 impl Shape {

@@ -125,21 +125,29 @@ pub unsafe fn init<T: Tile>(warp: u32) {
     }
 }
 
-/// Hands over this consumer `warp`'s share of a block, for the CTA's step with this `number`.
+/// Waits until this consumer `warp` may [hand over](hand_over) its block for the CTA's step with this `number`.
 ///
 /// # Safety
-/// The whole warpgroup calls it, once for each step in order, with finished sums.
+/// It has handed over that of the step before.
+#[inline(always)]
+pub unsafe fn wait_for_room<T: Tile>(number: u32, warp: u32) {
+    // SAFETY: the barrier ends a phase for each block, and cannot pass that of the step before.
+    unsafe { freed::<T>(warp / 4).wait(!number % 2) }
+}
+
+/// Hands over this consumer `warp`'s share of a block. The fence that the TMA needs is left to the adder.
+///
+/// # Safety
+/// The whole warpgroup calls it, once for each step in order, with finished sums, after [`wait_for_room`].
 #[inline(always)]
 pub unsafe fn hand_over<T: Tile>(number: u32, warp: u32, block: &[f32]) {
     let (consumer, lane) = (warp / 4, warp::lane_here());
-    // SAFETY: the last block has left before this one is written, and every write is fenced before the arrival.
+    // SAFETY: the last block has left, and every lane's writes come before the arrival.
     unsafe {
-        freed::<T>(consumer).wait(!number % 2);
         for vector in 0..block.len() / 4 {
             let place = staging::<T>(consumer) + blocks::offset(vector as u32, warp % 4 * 32 + lane);
             memory::store_shared(place, f32::pack(&block[4 * vector..][..4]));
         }
-        tma::fence_writes();
         warp::sync();
         handed::<T>(number % ADDERS * 2 + consumer).arrive_if(lane == 0);
     }
@@ -156,8 +164,9 @@ pub unsafe fn run<T: Tile>(p: &Params, mut number: u32) {
     }
     let mut orders = Orders::new::<T>().0;
     orders.advance(number / 2);
-    // SAFETY: orders are given in turn, so this thread's last was later than this one's stage's last. The counter makes
-    // the block this thread's alone, until it is moved on after the write is over.
+    // SAFETY: orders are given in turn, so this thread's last was later than this one's stage's last. The fence follows
+    // the consumers' writes, through their barrier. The counter makes the block this thread's alone, until it is moved
+    // on after the write is over.
     unsafe {
         loop {
             keep_rolled();
@@ -175,6 +184,7 @@ pub unsafe fn run<T: Tile>(p: &Params, mut number: u32) {
             }
             tma::fence_global();
             handed::<T>(number).wait(number / PAIRS % 2);
+            tma::fence_writes();
             if turn == 0 {
                 tma::store_run(sums, staging::<T>(consumer), BLOCK_BYTES);
             } else {

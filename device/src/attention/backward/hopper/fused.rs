@@ -2,7 +2,7 @@
 //!
 //! A step's dQ sums over the keys of both warpgroups, so its dS passes through shared memory, and each warpgroup
 //! computes one block of it. If they met for that in each step, both would do their softmax at once, with the tensor
-//! cores idle. So dQ is computed one step late, and they can run half a step apart:
+//! cores idle. So dQ is computed one step late, and they take turns at the softmax, half a step apart:
 //!
 //! ```text
 //! warpgroup 0   │ S dP │ P, dS │ dQ⁻ dV dK │ S dP │ P, dS │ dQ⁻ dV dK │
@@ -10,11 +10,11 @@
 //! ```
 
 use super::adders;
-use super::{NO_MORE, Own, Rings, SCORES_BARRIER, Tile, accumulate, control, half_of, round, store};
+use super::{NO_MORE, Own, Rings, SCORES_BARRIER, Squares, Tile, accumulate, control, half_of, round, store};
 use crate::abi::attention::backward::hopper::{BLOCK_WIDTH, Params};
 use crate::abi::attention::backward::{HALF_TILE, Pass, STRIP, Side, TILE};
 use crate::attention::backward::output::Gradient;
-use crate::attention::backward::scores::Strip;
+use crate::attention::backward::scores::{Statistic, Strip};
 use crate::attention::backward::work::Step;
 use crate::ptx::float::keep_rolled;
 use crate::ptx::mbarrier::Mbarrier;
@@ -39,7 +39,7 @@ pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, ri
     // SAFETY: all consumers read the same notes, and take the loader's steps. The inbox is released after the wait for
     // the last product that reads it.
     unsafe {
-        if T::SHAPE.alternates && warp >= 4 {
+        if warp >= 4 {
             TURNS.get(0).arrive();
         }
         loop {
@@ -68,11 +68,12 @@ pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, ri
             inbox.release();
             store::<T>(p, Gradient::Keys, &work, warp, &sums[0]);
             if has_steps {
+                adders::wait_for_room::<T>(own.steps - 1, warp);
                 adders::hand_over::<T>(own.steps - 1, warp, &last);
             }
             store::<T>(p, Gradient::Values, &work, warp, &sums[1]);
         }
-        if T::SHAPE.alternates && warp < 4 {
+        if warp < 4 {
             TURNS.get(0).sync();
         }
     }
@@ -115,52 +116,72 @@ impl<T: Tile, const STEP: usize, const WIDTH: usize> Consumer<'_, T, STEP, WIDTH
     ) {
         let (common, warp) = (&self.p.common, self.warp);
         let (mut scores, mut gradients) = (Fragment::<64, STEP>::default(), Fragment::<64, STEP>::default());
+        let (mut block, squares) = (Block::default(), STEP / 32);
         // SAFETY: a stage is read only once full, and released only after the wait that covers it, as are registers.
-        // This step's buffer for dS is free: the barrier's last phase, which this warp has seen end, says so.
+        // This step's buffer for dS is free once the barrier's last phase has ended. Each turn is passed once.
         unsafe {
-            let queries = self.rings.tokens.wait();
+            // A load waits behind the `wgmma`s that are reading shared memory, so each comes well ahead of its use.
+            let columns = self.rings.statistics.wait();
+            let read = |which, half: usize| {
+                let mut words = Squares::default();
+                for square in 0..squares {
+                    words[square] = columns.tiles().read(which, squares * half + square);
+                }
+                words
+            };
+            let (queries, mut offsets) = (self.rings.tokens.wait(), read(Statistic::Offset, 0));
             scores.mma(half_of::<T, WIDTH>(keys, warp), queries.tiles(), false);
             let grad_out = self.rings.tokens.wait();
             gradients.mma(half_of::<T, WIDTH>(values, warp), grad_out.tiles(), false);
-            let columns = self.rings.statistics.wait();
-            let statistics = |which, square| columns.tiles().read(which, square);
 
-            if T::SHAPE.alternates {
-                TURNS.get(warp / 4).sync();
-            }
+            TURNS.get(warp / 4).sync();
             scores.wait_for_all_but::<1>();
-            strip.weigh(common, step, &mut scores, &statistics);
-            warpgroup::pin(&mut scores);
-            if !FIRST {
-                self.wait_for_scores();
+            strip.hide(common, step, &mut scores);
+            let (mut deltas, buffer, lane) = (read(Statistic::Delta, 0), Self::scores(self.steps), warp::lane_here());
+            // The first half's exponentials overlap dP, and the second half's overlap the first half's dV and dK.
+            for half in 0..2 {
+                let (first, count) = (squares * half, 8 * squares);
+                let weights = &mut scores[8 * first..][..count];
+                warpgroup::pin(weights);
+                strip.weigh(common, weights, &|_, square| offsets[square]);
+                if half == 0 {
+                    warpgroup::pin(weights);
+                    if !FIRST {
+                        self.wait_for_scores();
+                    }
+                    gradients.wait();
+                    offsets = read(Statistic::Offset, 1);
+                }
+                let gradients = &mut gradients[8 * first..][..count];
+                strip.differentiate(weights, gradients, &|_, square| deltas[square]);
+                let (weights, gradients) = (round::<T>(weights), round::<T>(gradients));
+                if half == 0 {
+                    deltas = read(Statistic::Delta, 1);
+                } else if !FIRST {
+                    adders::wait_for_room::<T>(self.steps - 1, warp);
+                }
+                for square in 0..squares {
+                    buffer.write_square(warp * STRIP, (first + square) as u32, lane, gradients[square]);
+                }
+                if half == 1 {
+                    TURNS.get(1 - warp / 4).arrive();
+                    if !FIRST {
+                        self.start_queries(&mut block, keys);
+                    }
+                }
+                warpgroup::fence();
+                accumulate::<T, STEP, WIDTH>(&mut sums[1], &weights, grad_out.tiles(), first..first + squares);
+                accumulate::<T, STEP, WIDTH>(&mut sums[0], &gradients, queries.tiles(), first..first + squares);
+                warpgroup::commit();
             }
-            gradients.wait();
-            strip.differentiate(&scores, &mut gradients, &statistics);
-            let (weights, gradients) = (round::<T>(&scores), round::<T>(&gradients));
-            let (buffer, lane) = (Self::scores(self.steps), warp::lane_here());
-            for square in 0..STEP / 16 {
-                buffer.write_square(warp * STRIP, square as u32, lane, gradients[square]);
-            }
-            if T::SHAPE.alternates {
-                TURNS.get(1 - warp / 4).arrive();
-            }
-
-            let mut block = Block::default();
-            if !FIRST {
-                self.start_queries(&mut block, keys);
-            }
-            accumulate::<T, STEP, WIDTH>(&mut sums[1], &weights, grad_out.tiles());
-            accumulate::<T, STEP, WIDTH>(&mut sums[0], &gradients, queries.tiles());
             columns.release();
-            tma::fence_writes();
             if !FIRST {
-                block.wait_for_all_but::<2>();
-            }
-            warp::sync();
-            Self::scores_barrier().arrive_if(lane == 0);
-            if !FIRST {
+                block.wait_for_all_but::<1>();
                 adders::hand_over::<T>(self.steps - 1, warp, &block);
             }
+            tma::fence_writes();
+            warp::sync();
+            Self::scores_barrier().arrive_if(lane == 0);
             sums[0].wait();
             warpgroup::pin(&mut sums[1]);
             queries.release();

@@ -23,9 +23,10 @@ use crate::number::Half;
 use crate::ptx::float::hidden;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::memory::{self, Words};
-use crate::ptx::{grid, tma, warp, warpgroup};
+use crate::ptx::{grid, tma, warp};
 use crate::tile::{self, Fragment, Full, Region, RegisterShares, Ring, RingLayout, Role, SharedTile, Stage};
 use core::marker::PhantomData;
+use core::ops::Range;
 
 /// The compile-time choices of one kernel.
 pub trait Tile {
@@ -147,13 +148,13 @@ fn half_of<T: Tile, const WIDTH: usize>(own: Own<T, WIDTH>, warp: u32) -> Tokens
     own.rows::<64>(warp / 4 * HALF_TILE).here()
 }
 
-/// A step's weights or dS as left operands, one for each 16 columns.
-type Rounded = [Words; 8];
+/// Four words of each lane for each square of 16 columns, of up to four.
+type Squares = [Words; 4];
 
-/// Rounds them here and now. LLVM would put that off until a `wgmma` needs them.
+/// Rounds weights or dS into left operands, here and now. LLVM would put that off until a `wgmma` needs them.
 #[inline(always)]
-fn round<T: Tile>(values: &[f32]) -> Rounded {
-    let mut rounded = Rounded::default();
+fn round<T: Tile>(values: &[f32]) -> Squares {
+    let mut rounded = Squares::default();
     for square in 0..values.len() / 8 {
         let [a, b, c, d] = fragments::operand::<T::Element>(values, square);
         rounded[square] = [hidden(a), hidden(b), hidden(c), hidden(d)];
@@ -161,23 +162,23 @@ fn round<T: Tile>(values: &[f32]) -> Rounded {
     rounded
 }
 
-/// Starts to add `left·tokens` to the sums, as one group.
+/// Starts to add `left·tokens` to the sums, for these `squares` of 16 tokens.
 ///
 /// # Safety
-/// The whole warpgroup calls it. The tokens have landed, and all three are left alone until a wait covers the group.
+/// The whole warpgroup calls it, between a fence and a commit. The tokens have landed, and all three are left alone until
+/// a wait covers the group.
 #[inline(always)]
 unsafe fn accumulate<T: Tile, const STEP: usize, const WIDTH: usize>(
     sums: &mut Fragment<64, WIDTH>,
-    left: &Rounded,
+    left: &[Words],
     tokens: Tokens<T, STEP, WIDTH>,
+    squares: Range<usize>,
 ) {
-    // SAFETY: the fence opens the group, and the caller leaves all alone until a wait covers it.
-    unsafe {
-        warpgroup::fence();
-        for square in 0..STEP / 16 {
-            sums.step_from_registers::<T::Element, _, _, STEP>(left[square], tokens.t(), square as u32, true);
-        }
-        warpgroup::commit();
+    for i in 0..squares.len() {
+        // SAFETY: the group is open, and the caller leaves all alone until a wait covers it.
+        unsafe {
+            sums.step_from_registers::<T::Element, _, _, STEP>(left[i], tokens.t(), (squares.start + i) as u32, true)
+        };
     }
 }
 

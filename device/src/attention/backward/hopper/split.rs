@@ -88,7 +88,8 @@ unsafe fn sum<T: Tile, const STEP: usize, const WIDTH: usize>(
             if T::SHAPE.adjusts {
                 strip.adjust(common, &step, &mut scores, &mut gradients[..count], &statistics, tanh);
             } else {
-                strip.weigh(common, &step, &mut scores, &statistics);
+                strip.hide(common, &step, &mut scores);
+                strip.weigh(common, &mut scores, &statistics);
                 strip.differentiate(&scores, &mut gradients[..count], &statistics);
             }
             if side == Side::Keys {
@@ -97,12 +98,14 @@ unsafe fn sum<T: Tile, const STEP: usize, const WIDTH: usize>(
             }
             let weights = round::<T>(&scores[..if pass.sums_values() { STEP / 2 } else { 0 }]);
             let gradients = round::<T>(&gradients[..count]);
+            warpgroup::fence();
             if pass.sums_values() {
-                accumulate::<T, STEP, WIDTH>(&mut of_values, &weights, second);
+                accumulate::<T, STEP, WIDTH>(&mut of_values, &weights, second, 0..STEP / 16);
             }
             if pass.differentiates() {
-                accumulate::<T, STEP, WIDTH>(&mut of_scores, &gradients, first);
+                accumulate::<T, STEP, WIDTH>(&mut of_scores, &gradients, first, 0..STEP / 16);
             }
+            warpgroup::commit();
             warpgroup::wait::<0>();
             early.release_if(pass == Pass::KeysAndValues, warp::lane());
             late.release();

@@ -5,8 +5,10 @@
 //! five: both sides compute S and dP.
 
 mod bias;
+mod halves;
 pub mod mma;
 pub mod plain;
+mod tf32;
 mod write;
 
 use super::output::Gradient;
