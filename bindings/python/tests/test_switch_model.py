@@ -70,6 +70,16 @@ def test_the_loss_and_gradients_are_stocks(device, no_dense_mask, family, layout
     assert_close(trained(switched, batch), want)
 
 
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_packing_beside_a_cache(device, family):
+    (switched, stock), batch = twins(family, device), new_batch(device, "packed")
+    with pytest.warns(UserWarning, match="use_cache=False"):
+        assert_close(*(trained(model, batch | {"use_cache": True}) for model in (switched, stock)))
+    starts = torch.tensor([0, 7, 8, 10, 13, 20], dtype=torch.int32, device=device)
+    given = {"use_cache": True, "cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
+    assert_close(trained(switched, batch | given), trained(stock, batch))
+
+
 def test_a_step_is_ours_and_has_the_same_bits_twice(device):
     (switched, stock), batch = twins("qwen3", device), new_batch(device, "packed")
     assert operators_of(stock, **batch) >= STOCK_OPERATORS

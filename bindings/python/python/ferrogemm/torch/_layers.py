@@ -86,9 +86,14 @@ class Linear(torch.nn.Linear, Layer, metaclass=StandIn):
         return functional.linear(input, weight, bias)
 
 
-def has_our_device(device: torch.device) -> bool:
+def _has_our_device(device: torch.device) -> bool:
     """Host tensors would travel to the GPU and back in every layer, so they are ours only on request."""
     return device.type == "cuda" or (device.type == "cpu" and bool(os.environ.get("FERROGEMM_DEVICE")))
+
+
+def serves_device(device: torch.device) -> bool:
+    """Whether `is_served` would hold for plain tensors on the device."""
+    return _has_our_device(device) and (is_eager() or _is_compiled_here())
 
 
 def is_served(*tensors: Tensor) -> bool:
@@ -96,7 +101,7 @@ def is_served(*tensors: Tensor) -> bool:
     if not (is_eager(*tensors) or (_is_compiled_here() and is_recorded(*tensors))):
         return False
     device = tensors[0].device
-    return has_our_device(device) and all(x.dtype in _DTYPES[:3] and x.device == device for x in tensors)
+    return _has_our_device(device) and all(x.dtype in _DTYPES[:3] and x.device == device for x in tensors)
 
 
 def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool) -> Tensor | None:
@@ -105,7 +110,7 @@ def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
     # A graph that is traced or exported may be run where ferrogemm is not, so only `torch.compile` gets our operator.
     if not (eager or (_is_compiled_here() and is_recorded(x, weight, bias))):
         return None
-    if x is None or not (x.is_cuda or has_our_device(x.device)):
+    if x is None or not (x.is_cuda or _has_our_device(x.device)):
         return None
     # A wrapper may have kept this `forward` since before the layer was restored.
     if not isinstance(layer, Layer) or weight.dim() != 2:

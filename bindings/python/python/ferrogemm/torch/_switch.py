@@ -99,10 +99,12 @@ def _keeps_its_attention(model: Any) -> str | None:
     """Why a model must keep its attention. We do what "sdpa" does, with soft-capping and sinks."""
     if getattr(model.config, "output_attentions", False):
         return "its config asks for the attention weights"
-    if not model._can_set_attn_implementation():
+    # The class may derive from the one that has the code, as FSDP's does.
+    kinds = (kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers.models."))
+    kind: Any = next(kinds, type(model))
+    if not kind._can_set_attn_implementation():
         return "it does not use transformers' AttentionInterface"
-    # As `transformers` does for that check, read the code. The class may be a wrapper's, such as FSDP's.
-    kind = next(kind for kind in type(model).__mro__ if not kind.__module__.startswith("torch."))
+    # That check has read the code too.
     source = inspect.getsource(sys.modules[kind.__module__])
     if re.search(r'_attn_implementation (==|!=|in|not in) [^\n]*"sdpa"', source):
         return 'its code has a case of its own for "sdpa"'

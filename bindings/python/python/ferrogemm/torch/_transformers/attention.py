@@ -39,6 +39,10 @@ def attention(
     if isinstance(mask, LazyMask):
         is_whole = mask.made is None and mask.shape == (query.shape[0], 1, queries, key.shape[2])
         mask = mask.visible if is_ours and is_whole and position_bias is None else mask.dense()
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    starts: Any = kwargs.get("cu_seq_lens_q"), kwargs.get("cu_seq_lens_k")
+    if is_ours and starts[0] is not None and starts[1] is not None and position_bias is None:
+        mask = _with_starts(mask, is_causal, starts)
     options: dict[str, Any] = {"dropout_p": dropout, "scale": scaling, "softcap": softcap, "sinks": s_aux}
     if isinstance(mask, Visible):
         return _by_lengths(query, key, value, mask, options), None
@@ -46,7 +50,6 @@ def attention(
     if not is_ours and softcap is None and s_aux is None:
         arguments = module, query, key, value, mask, dropout, scaling, is_causal, position_bias
         return sdpa_attention.sdpa_attention_forward(*arguments)[0], None
-    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     is_causal = bool(is_causal and mask is None and queries > 1)
     if is_causal:
         key, value = _without_room(queries, key, value)
@@ -61,6 +64,15 @@ def attention(
         settings = Settings(scaling, None, 0 if is_causal else None, softcap, dropout)
         output, _ = _attention_fallback.attend(Inputs(query, key, value, mask, s_aux), settings)
     return output.transpose(1, 2).contiguous(), None
+
+
+def _with_starts(mask: Visible | Tensor | None, is_causal: bool, starts: tuple[Tensor, Tensor]) -> Visible | Tensor:
+    """The starts that a collator made for FlashAttention. As there, they count only if the batch has no padding."""
+    if mask is None:
+        return Visible(is_causal, starts=starts)
+    if isinstance(mask, Visible) and mask.starts is None and mask.key_lengths is None and mask.keys is None:
+        return Visible(mask.is_causal, mask.window, starts)
+    return mask
 
 
 def _without_room(queries: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

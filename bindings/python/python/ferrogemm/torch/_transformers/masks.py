@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 from transformers.utils import is_tracing
 
-from .._layers import has_our_device
+from .._layers import serves_device
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe")
 """The models whose code we know. They hand their masks to the attention function unread."""
@@ -99,7 +99,7 @@ def mask(**request: Any) -> Visible | Tensor | None:
     )
     visible = None
     # One query's mask is a single row already. The compiler cannot trace a `LazyMask`.
-    if request["q_length"] > 1 and has_our_device(device) and (is_known or not torch.compiler.is_compiling()):
+    if request["q_length"] > 1 and serves_device(device) and (is_known or not torch.compiler.is_compiling()):
         visible = _visible(**request)
     if visible is None:
         dense: Tensor | None = masking_utils.sdpa_mask(**request)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,6 +18,7 @@ from torch.nn.functional import pad
 from torch.nn.modules import module as modules
 from transformers.activations import ACT2CLS
 from transformers.loss.loss_utils import ForCausalLMLoss
+from transformers.utils import is_tracing
 
 from ..._api import matmul
 from .._autocast import autocast, cast_dtype
@@ -226,12 +228,22 @@ class Stack(_Part):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """`transformers` looks for packed sequences even in positions that it made itself, and waits for the answer."""
-        if len(args) <= 1 and self.config._attn_implementation == NAME:
-            tokens = args[0] if args else kwargs.get("input_ids")
+        if len(args) <= 1 and self.config._attn_implementation == NAME and kwargs.get("attention_mask") is None:
+            tokens, positions = args[0] if args else kwargs.get("input_ids"), kwargs.get("position_ids")
             tokens = kwargs.get("inputs_embeds") if tokens is None else tokens
-            if tokens is not None and kwargs.get("attention_mask") is None and kwargs.get("position_ids") is None:
+            caches = self.config.use_cache if kwargs.get("use_cache") is None else kwargs["use_cache"]
+            if positions is None and tokens is not None:
                 kwargs["attention_mask"] = Unpadded(tuple(tokens.shape[:2]))
+            elif caches and self.training and not self.gradient_checkpointing and "cu_seq_lens_q" not in kwargs:
+                _warn_if_packed(positions)
         return _stock_forward(self, *args, **kwargs)
+
+
+def _warn_if_packed(positions: Tensor | None) -> None:
+    """With FlashAttention such a batch is packed, so whoever comes from there would not expect this."""
+    if positions is not None and is_eager(positions) and not is_tracing(positions) and (positions.diff() != 1).any():
+        message = 'as with "sdpa", packed sequences see each other when there is a cache; pass use_cache=False'
+        warnings.warn(message, stacklevel=1)
 
 
 class CausalLM(_Part):
