@@ -93,12 +93,19 @@ def _autograd(*arguments: Any) -> Any:
         return _OPERATOR(*arguments)
 
 
+def _forward(a: Tensor, b: Tensor, bias: Tensor | None, options: Options, extras: Extras) -> Tensor:
+    """A call that is known to be ours. While the compiler works out shapes, some releases would fail `is_recorded`."""
+    run = _run if is_eager(a, b, bias, *extras) else _OPERATOR
+    result: Tensor = run(a, b, bias, *extras, options[0], *options[2:])
+    return result
+
+
 class _WithResidual(torch.autograd.Function):
     """A residual only passes the gradient on, so it stays in the product's kernel."""
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, residual: Tensor, options: Options) -> Tensor:
-        output = matmul(a, b, bias, None, options, Extras(residual=residual))
+        output = _forward(a, b, bias, options, Extras(residual=residual))
         save(ctx, a, b, bias, options, output)
         ctx.residual_shape = residual.shape
         return output
@@ -117,7 +124,7 @@ class _ByGroup(torch.autograd.Function):
         wants_a, wants_b = ctx.needs_input_grad[:2]
         ctx.save_for_backward(a if wants_b else None, b if wants_a else None, groups)
         ctx.options, ctx.b_is_transposed = options, b.stride(-2) == 1 and b.stride(-1) != 1
-        return matmul(a, b, None, None, options, Extras(groups=groups))
+        return _forward(a, b, None, options, Extras(groups=groups))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
