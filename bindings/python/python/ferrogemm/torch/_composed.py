@@ -40,7 +40,7 @@ def compose(
     """The result, in a type that may be too wide. `old` is beta and what an output held."""
     gate, residual, groups, scale_a, scale_b, scale_gate = extras
     _check(a, b, activation, extras)
-    rows = None if groups is None or b.dim() == 2 else _Rows(groups, a.shape[0])
+    rows = None if groups is None or len(b.shape) == 2 else _Rows(groups, a.shape[0])
 
     def by_row(term: Tensor) -> Tensor:
         return term if rows is None else rows.of(term)
