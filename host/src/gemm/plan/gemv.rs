@@ -4,25 +4,46 @@ use super::choice::{Choice, Extra, tiles};
 use super::waves::{CACHE_LINE_BYTES, Ctas, SCHEDULERS, mean_depth};
 use crate::costs::{Machine, Work};
 use crate::gemm::problem::Problem;
+use crate::limits::Limits;
 use ferrogemm_kernels::abi::gemv::{THREADS, VARIANTS, Variant};
 
 /// With more columns than this, A is read too many times.
 const MOST_COLS: u32 = 16;
 
+fn takes(problem: &Problem) -> bool {
+    let is_one_product = problem.gate.is_none() && problem.groups.is_none() && problem.k_groups.is_none();
+    problem.n <= MOST_COLS && is_one_product && problem.suits_cuda_cores() && problem.fallback_flag == 0
+}
+
+/// If this is one large matrix with contiguous rows times a vector, as in decoding: the matrix's size, against L2's.
+fn streamed(problem: &Problem, limits: &Limits) -> Option<f64> {
+    let is_k_major = [problem.a.col_stride, problem.b.row_stride] == [2; 2] && problem.alignments()[..2] == [16; 2];
+    let is_vector = takes(problem) && problem.n == 1 && problem.outputs() == 1 && problem.format.bytes() == 2;
+    Some(problem.bytes()[0] / limits.l2_bytes as f64).filter(|&size| is_vector && is_k_major && size > 0.5)
+}
+
+/// Whether a Hopper kernel is not worth weighing for a [streamed](streamed) matrix.
+///
+/// The models differ there by less than their errors, and small CTAs, which start as others end, read memory 4 to 13%
+/// faster. Persistent CTAs win only where L2 can keep the matrix, and its tiles fill the GPU without being cut.
+pub(super) fn outruns(problem: &Problem, limits: &Limits, hopper: &Choice) -> bool {
+    let fills = problem.n == 1 && hopper.cut == 0 && 8 * hopper.grid >= 7 * limits.multiprocessors;
+    let size = streamed(problem, limits).or_else(|| streamed(&problem.transposed().filter(|it| it.n == 1)?, limits));
+    size.is_some_and(|size| size > 1.0 || !fills)
+}
+
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
-    if problem.n > MOST_COLS
-        || problem.gate.is_some()
-        || problem.groups.is_some()
-        || !problem.suits_cuda_cores()
-        || problem.fallback_flag != 0
-    {
+    if !takes(problem) {
         return;
     }
     let suits = |variant: &&Variant| variant.dtype == problem.dtype && (variant.tile.cols == 1 || problem.n > 1);
     for variant in VARIANTS.iter().filter(suits) {
         let tile = variant.tile;
+        // Memory is fastest when each CTA reads long runs of few rows.
+        let is_long = streamed(problem, machine.limits).is_some_and(|size| size > 2.0) && problem.k >= tile.depth(0);
+        let most = if is_long && tile.k_major { 1 } else { tile.max_spread() };
         // A tile twice as high as the matrix, or more, only leaves threads idle.
-        for spread in (0..=tile.max_spread()).filter(|&spread| spread == 0 || tile.rows(spread - 1) < problem.m) {
+        for spread in (0..=most).filter(|&spread| spread == 0 || tile.rows(spread - 1) < problem.m) {
             if let Some(whole) = Choice::new(&variant.kernel, problem, tile_of(variant, spread)) {
                 let (whole, shared_bytes) = (whole.with(Extra::Gemv(variant, spread)), |_| tile.shared_bytes(spread));
                 ctas(problem, machine, variant, spread).offer(problem, machine, whole, shared_bytes, offer);

@@ -75,6 +75,9 @@ fn for_each(
                 if problem.origin.is_some() && !own::has_kernel(choice.kernel.name) {
                     return;
                 }
+                if matches!(choice.extra, Extra::Hopper(..)) && gemv::outruns(&oriented, machine.limits, &choice) {
+                    return;
+                }
                 // CTAs that start beside a copy crowd onto the SMs that it frees first, if several fit there.
                 let waits_for_copy = !preparation.steps.is_empty() && !matches!(choice.extra, Extra::Hopper(..));
                 let product = Product { choice, swapped, overlaps: overlaps && !waits_for_copy, waits_for_copy };
