@@ -3,12 +3,14 @@
 use crate::ptxas::{Ptxas, Usage};
 use crate::{Module, Result, retarget};
 use ferrogemm_kernels::abi;
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 /// Where a portable kernel is assembled, besides its own architecture.
-const LATER: [u32; 4] = [86, 90, 100, 120];
+const LATER: [u32; 6] = [80, 86, 89, 90, 100, 120];
 
 pub fn run(modules: &[Module]) -> Result<()> {
     let target_dir = modules.first().and_then(|module| module.path.ancestors().nth(2)).ok_or("there is no kernel")?;
@@ -21,7 +23,7 @@ pub fn run(modules: &[Module]) -> Result<()> {
 
     let width = modules.iter().map(|module| module.name.len()).max().unwrap_or(0);
     println!("{:width$}  static shared  dynamic shared  registers (+ bytes of local memory)", "kernel");
-    let mut failures = Vec::new();
+    let mut failures = refusals_of_old_releases(modules, &target_dir.join("nvptx/cache"))?;
     for module in modules {
         let name = &module.name;
         let Some(kernel) = abi::kernels().find(|kernel| kernel.name == name) else {
@@ -49,6 +51,31 @@ pub fn run(modules: &[Module]) -> Result<()> {
     }
     println!("{} kernels assemble, and no tuned one leaves its registers or traps", modules.len());
     Ok(())
+}
+
+/// The oldest CUDA whose driver is said to run a module for `target`, as in the library's `first_cuda`.
+fn oldest_release(target: &str) -> &'static str {
+    match target {
+        "sm_89" => "12.4",
+        "sm_90" | "sm_90a" => "12.1",
+        _ => "12.0",
+    }
+}
+
+/// Assembles each module once with the ptxas of its oldest release. That is for Hopper, where all its lines are enabled.
+fn refusals_of_old_releases(modules: &[Module], cache: &Path) -> Result<Vec<String>> {
+    let mut failures = Vec::new();
+    for release in modules.iter().map(|module| oldest_release(module.target())).collect::<BTreeSet<_>>() {
+        let ptxas = Ptxas::of_release(release, cache)?;
+        let modules: Vec<_> = modules.iter().filter(|module| oldest_release(module.target()) == release).collect();
+        let refusals = in_parallel(&modules, |module| {
+            let arch = if module.target() == "sm_90a" { "sm_90a" } else { "sm_90" };
+            let report = ptxas.assemble(&as_loaded(&module.text, arch), arch).err()?;
+            Some(format!("{} does not assemble with CUDA {release}:\n    {report}", module.name))
+        });
+        failures.extend(refusals.into_iter().flatten());
+    }
+    Ok(failures)
 }
 
 /// What is wrong with a module, whatever ptxas makes of it.
@@ -111,7 +138,7 @@ mod tests {
     #[test]
     fn only_portable_kernels_are_checked_on_later_gpus() {
         assert_eq!(architectures("sm_90a"), ["sm_90a"]);
-        assert_eq!(architectures("sm_75"), ["sm_75", "sm_86", "sm_90", "sm_100", "sm_120"]);
+        assert_eq!(architectures("sm_75"), ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]);
         assert_eq!(architectures("sm_89"), ["sm_89", "sm_90", "sm_100", "sm_120"]);
     }
 

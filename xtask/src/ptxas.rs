@@ -45,9 +45,25 @@ impl Ptxas {
         let program = candidates.iter().find(suits).ok_or(
             "there is no ptxas of CUDA 12.8 or later, and none could be fetched: put ptxas, micromamba or conda on the path",
         )?;
+        Self::at(program, cache)
+    }
+
+    /// That of one release of CUDA, such as `12.0`, which is fetched on first use.
+    pub fn of_release(release: &str, cache: &Path) -> Result<Self> {
+        let prefix = cache.join(format!("cuda-nvcc-tools-{release}"));
+        let (program, package) = (prefix.join("bin/ptxas"), format!("cuda-nvcc-tools={release}"));
+        if !program.exists() {
+            eprintln!("fetching {package} from conda-forge into {}", prefix.display());
+            ferrogemm_builder::fetch_from_conda_forge(&package, &prefix)
+                .ok_or(format!("{package} could not be fetched: put micromamba or conda on the path"))?;
+        }
+        Self::at(&program, cache)
+    }
+
+    fn at(program: &Path, cache: &Path) -> Result<Self> {
         let reports = cache.join("ptxas-reports");
         fs::create_dir_all(&reports)?;
-        Ok(Self { version: prints(program, "--version")?, program: program.clone(), reports })
+        Ok(Self { version: Command::new(program).arg("--version").output()?.stdout, program: program.into(), reports })
     }
 
     /// The file with a module's machine code.
