@@ -20,6 +20,7 @@ mod overview;
 mod plot;
 mod pool;
 mod problem;
+mod report;
 mod session;
 mod table;
 mod timing;
@@ -62,6 +63,8 @@ enum Command {
     Transfers,
     /// Time the planner's candidates for random workloads, to refit its costs
     Gather(gather::Arguments),
+    /// Check and time this GPU for two minutes, and write a file to share
+    Report(report::Arguments),
     /// Describe the GPU
     Device,
 }
@@ -75,6 +78,7 @@ fn run(Arguments { emulate, climb, command }: Arguments) -> Result<()> {
         Some(Command::Multiply(arguments)) => multiply::run(&arguments, emulate),
         Some(Command::Bench(arguments)) => bench::run(&arguments, emulate),
         Some(Command::Gather(arguments)) => gather::run(&arguments, emulate),
+        Some(Command::Report(arguments)) => report::run(&arguments, emulate),
         Some(Command::Transfers) => transfers::run(&Session::open(emulate)?),
         Some(Command::Device) => device::run(&Session::open(emulate)?),
     }

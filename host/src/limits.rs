@@ -51,6 +51,8 @@ pub struct Limits {
     /// Whether its tensor cores multiply f64 as fast as its CUDA cores do f32. Only the name tells an H100 or an H200,
     /// which do, from an H20 or an H800, which are tens of times slower.
     pub fast_f64: bool,
+    /// Whether its tensor cores run at half their rate when they sum in f32, as those of a GeForce card do.
+    pub slow_f32_sums: bool,
     /// By cluster size, how many clusters can be resident when each block takes a whole SM. A cluster lies within one
     /// group of SMs, so this may be less than the SMs divided by the size. Zero from size 2 on without clusters.
     pub resident_clusters: [u32; 9],
@@ -75,7 +77,23 @@ impl Limits {
             clock_hz: 1.98e9,
             memory_bytes_per_second: 3.35e12,
             fast_f64: true,
+            slow_f32_sums: false,
             resident_clusters: std::array::from_fn(clusters),
+        }
+    }
+
+    /// Fills in the rates that only a GPU's name tells.
+    pub fn named(self, name: &str) -> Self {
+        let fast_f64 = self.arch == 90 && (name.contains("H100") || name.contains("H200"));
+        Self { fast_f64, slow_f32_sums: name.contains("GeForce"), ..self }
+    }
+
+    /// An SM's rate through `mma.sync` with sums in f32, against that of a GPU for data centres.
+    pub(crate) fn tensor_share(&self) -> f64 {
+        match self.arch {
+            80 | 90 | 100 | 103 => 1.0,
+            _ if self.slow_f32_sums => 0.25,
+            _ => 0.5,
         }
     }
 
@@ -128,9 +146,11 @@ impl Limits {
             clock_hz: f64::from(get(CLOCK_KHZ)?) * 1e3,
             // Two transfers in each clock.
             memory_bytes_per_second: f64::from(get(MEMORY_CLOCK_KHZ)?) * 2e3 * f64::from(get(MEMORY_BUS_BITS)? / 8),
-            fast_f64: major == 9 && (context.is_emulated() || name.contains("H100") || name.contains("H200")),
+            fast_f64: false,
+            slow_f32_sums: false,
             resident_clusters: [0, multiprocessors, 0, 0, 0, 0, 0, 0, 0],
         };
+        limits = limits.named(if context.is_emulated() { "H100" } else { name });
         if limits.clock_hz == 0.0 || limits.memory_bytes_per_second == 0.0 {
             let h100 = Self::h100();
             let share = f64::from(multiprocessors) / f64::from(h100.multiprocessors);

@@ -12,11 +12,11 @@ mod plot;
 pub mod preload;
 mod quantized;
 pub mod report;
-mod row;
+pub mod row;
 mod shapes_file;
 mod size_cell;
 pub mod suites;
-mod variants;
+pub mod variants;
 
 use crate::{
     atomic_file,
@@ -207,7 +207,7 @@ fn obstacle(session: &Session, memory_bytes: f64, case: &Case) -> Option<&'stati
     }
 }
 
-fn run_cases<T: Input>(session: &Session, cases: &[Case], method: &Method, report: &mut Report) -> Result<()> {
+pub fn run_cases<T: Input>(session: &Session, cases: &[Case], method: &Method, report: &mut Report) -> Result<()> {
     let memory = session.memory_bytes()?;
     let runnable = || cases.iter().filter(|case| obstacle(session, memory, case).is_none());
     let pool = pool_for::<T>(session, runnable())?;

@@ -187,6 +187,13 @@ impl Report {
         self.sections.iter().flat_map(|section| &section.rows)
     }
 
+    /// All that has been added, in the form of `--json`.
+    pub fn json(&self) -> Value {
+        let rows = self.sections.iter().flat_map(|section| section.rows.iter().map(|row| row.json(&section.name)));
+        let suites: Value = self.sections.iter().map(Section::json).collect();
+        json!({ "gpu": self.gpu, "peer": self.peer, "rows": rows.collect::<Value>(), "suites": suites })
+    }
+
     /// Prints each suite's figures and draws the plot. Fails if any row did.
     pub fn finish(self, plot: Option<&Path>) -> Result<()> {
         self.progress.finish_and_clear();

@@ -2,6 +2,8 @@
 
 mod arena;
 mod draw;
+#[cfg(test)]
+mod fleet;
 mod race;
 mod suites;
 mod timings;
@@ -52,17 +54,40 @@ pub struct Arguments {
     suites: bool,
 }
 
+impl Arguments {
+    /// A report has few workloads in the emulator, which times none.
+    pub fn for_report(session: &Session, seconds: u32) -> Self {
+        let (workloads, plans) = if session.is_emulated() { (Some(3), 2) } else { (None, 24) };
+        let (output, plans) = ("the timings".into(), NonZeroUsize::new(plans).expect("it is not 0"));
+        let seconds = if session.is_emulated() { u32::MAX } else { seconds };
+        Self {
+            output,
+            seconds,
+            workloads,
+            plans,
+            seed: session.is_emulated().then_some(5),
+            filter: Vec::new(),
+            suites: false,
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     let (start, session) = (Instant::now(), Session::open(emulate)?);
+    let mut file = File::create_new(&arguments.output).map_err(|error| Failure::in_file(&arguments.output, error))?;
+    if !session.is_emulated() {
+        let kernels = abi::kernels().filter(|kernel| kernel.tuned && internal::limits(&session.gpu).runs(kernel.arch));
+        preload::by_name(&session, kernels.map(|kernel| kernel.name).collect());
+    }
+    record(&session, arguments, start, &mut file)
+}
+
+/// Writes the device's line, and then one for each workload, until the time since `start` is up.
+pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &mut dyn Write) -> Result<()> {
     let in_file = |error: std::io::Error| Failure::in_file(&arguments.output, error);
-    let mut file = File::create_new(&arguments.output).map_err(in_file)?;
     let (stream, limits) = (&session.stream, internal::limits(&session.gpu).clone());
     let device = Device { name: session.gpu.name().into(), limits, scratch_limit: stream.scratch_limit() };
     file.write_all(format!("{device}\n").as_bytes()).map_err(in_file)?;
-    if !session.is_emulated() {
-        let kernels = abi::kernels().filter(|kernel| kernel.tuned && device.limits.runs(kernel.arch));
-        preload::by_name(&session, kernels.map(|kernel| kernel.name).collect());
-    }
 
     let most_bytes = if session.is_emulated() { MOST_EMULATED_BYTES } else { session.memory_bytes()? as usize / 4 };
     // A gate beside 8-bit operands is two products, of which a plan covers one.
@@ -85,7 +110,7 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     let (mut rows, mut plans_run, mut running) = (0, 0, None);
     let blame = |workload: &Workload, failure| Failure::Wrong(format!("{workload}: {failure}"));
     let mut write = |(suite, workload, tags, race): (String, Workload, Vec<u32>, Race)| {
-        let seconds = race.finish(&session).map_err(|failure| blame(&workload, failure))?;
+        let seconds = race.finish(session).map_err(|failure| blame(&workload, failure))?;
         let times = tags.into_iter().zip(seconds).collect();
         file.write_all(format!("{}\n", Row { suite, workload, times }).as_bytes()).map_err(in_file)
     };
@@ -93,11 +118,13 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         // A refit could only choose a suite's plan among the best.
         let most = arguments.plans.get();
         let counts = [most.div_ceil(2), if suite == DRAWN { most / 2 } else { 0 }];
-        let plans = select(device.plans(&workload)?, &device, counts, &mut random);
+        let mut plans = device.plans(&workload)?;
+        plans.retain(|plan| internal::is_built(plan.kernel().name));
+        let plans = select(plans, &device, counts, &mut random);
         if plans.is_empty() {
             continue;
         }
-        let race = Race::start(&session, &workload, &arena.fill(&workload)?, &plans);
+        let race = Race::start(session, &workload, &arena.fill(&workload)?, &plans);
         let (race, tags) =
             (race.map_err(|failure| blame(&workload, failure))?, plans.iter().map(|(plan, _)| tag(plan)));
         running.replace((suite, workload, tags.collect(), race)).map_or(Ok(()), &mut write)?;

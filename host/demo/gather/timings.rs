@@ -91,7 +91,7 @@ impl FromStr for Device {
         for count in device.counts() {
             *count = next()? as u32;
         }
-        Ok(device)
+        Ok(Self { limits: device.limits.named(&device.name), ..device })
     }
 }
 

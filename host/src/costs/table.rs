@@ -232,10 +232,8 @@ super::costs! {
 
     /// The `mma.sync` GEMM.
     mma: Mma {
-        /// The tensor cores on f16, in a GPU for data centres.
+        /// The tensor cores on f16, in a GPU for data centres. Others have a share of that.
         f16_data_centre: MultiplyAddsPerClock = 1050.0,
-        /// The same, in any other.
-        f16_consumer: MultiplyAddsPerClock = 512.0,
         /// On f64, in a GPU for data centres.
         f64_data_centre: MultiplyAddsPerClock = 62.0,
         /// On f64 in any other, which is no faster than its few CUDA cores for f64.

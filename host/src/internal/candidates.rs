@@ -19,6 +19,19 @@ pub struct Candidate {
     pub(super) made_for: Problem,
 }
 
+impl Candidate {
+    /// The CTAs of its GEMM kernel, and the dynamic shared memory of each.
+    pub fn launch(&self) -> (u32, u32) {
+        let choice = &self.plan.product().choice;
+        (choice.grid, choice.shared_bytes)
+    }
+
+    /// Whether its last tiles are cut along k, so that their CTAs are short.
+    pub fn is_cut(&self) -> bool {
+        self.plan.product().choice.cut > 0
+    }
+}
+
 /// Every plan for a product, starting with the one that `run` takes. An empty output has none.
 pub fn candidates<A, B, O: Element>(gemm: &Gemm<A, B>, stream: &Stream, out: &ViewMut<O>) -> Result<Vec<Candidate>> {
     candidates_within(gemm, stream.gpu().limits(), stream.scratch_limit(), out)

@@ -85,6 +85,11 @@ pub fn machine_code_stamp() -> &'static str {
     crate::kernels::STAMP
 }
 
+/// Whether a kernel is in this build.
+pub fn is_built(name: &str) -> bool {
+    Embedded::find(name).is_some()
+}
+
 /// A kernel's PTX, if it is in this build.
 pub fn ptx(name: &str) -> Option<String> {
     Embedded::find(name).map(Embedded::ptx)

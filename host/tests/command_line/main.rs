@@ -5,6 +5,7 @@ mod files;
 mod gather;
 mod ladder;
 mod multiply;
+mod report;
 
 use std::{path::PathBuf, process::Command};
 use tempfile::TempDir;

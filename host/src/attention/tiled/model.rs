@@ -34,7 +34,7 @@ impl Setup {
     /// The latency of the longest CTA, and how busy the mean one keeps its SM.
     fn cta(&self, problem: &Problem, machine: Machine) -> Work {
         let (costs, resident) = (machine.costs, f64::from(self.resident(problem, machine.limits)));
-        let (tile, step, fill) = (self.variant.tile, self.step(problem, costs), fill(problem, costs));
+        let (tile, step, fill) = (self.variant.tile, self.step(problem, machine), fill(problem, costs));
         let (most_keys, mean_keys) = match self.splits {
             None => {
                 let token = |row: u32| row.min(problem.rows() - 1) / problem.group.get();
@@ -60,8 +60,8 @@ impl Setup {
     }
 
     /// One step of keys.
-    fn step(&self, problem: &Problem, costs: &Costs) -> Work {
-        let (tile, costs) = (self.variant.tile, &costs.tiled_attention);
+    fn step(&self, problem: &Problem, machine: Machine) -> Work {
+        let (tile, costs) = (self.variant.tile, &machine.costs.tiled_attention);
         if self.variant.dtype.is_none() {
             let columns = costs.plain_softmax_columns + f64::from(problem.head_size + problem.value_size);
             return Work { latency: costs.plain_column_latency * columns, busy: costs.plain_column_busy * columns };
@@ -71,8 +71,8 @@ impl Setup {
             DType::F32 => 3 * (problem.head_size.next_multiple_of(32) + problem.value_size.next_multiple_of(32)),
             _ => tile.width,
         };
-        let products =
-            f64::from(tile.rows * tile.keys) * (f64::from(columns) + costs.mma_softmax_columns) / costs.mma_rate;
+        let columns = f64::from(columns) / machine.limits.tensor_share() + costs.mma_softmax_columns;
+        let products = f64::from(tile.rows * tile.keys) * columns / costs.mma_rate;
         let is_aligned = alignments(problem)[1..3] == [true; 2];
         let bytes_per_clock = if is_aligned { costs.aligned_copy_rate } else { costs.unaligned_copy_rate };
         let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;

@@ -42,7 +42,7 @@ fn copy_alignments(problem: &Problem, tile: &Tile) -> [u32; 2] {
 fn tensor_rate(machine: Machine, variant: &Variant) -> f64 {
     let (arch, costs) = (machine.limits.arch, &machine.costs.mma);
     let for_data_centres = matches!(arch, 80 | 90 | 100);
-    let of_f16 = if for_data_centres { costs.f16_data_centre } else { costs.f16_consumer };
+    let of_f16 = costs.f16_data_centre * machine.limits.tensor_share();
     match variant.tile.format {
         Format::F16 | Format::Bf16 => of_f16,
         Format::F64 if for_data_centres => costs.f64_data_centre,
@@ -50,6 +50,7 @@ fn tensor_rate(machine: Machine, variant: &Variant) -> f64 {
         Format::Split => of_f16 / costs.split_effort,
         Format::Tf32 => of_f16 / costs.tf32_effort,
         Format::Fp8 if for_data_centres => of_f16 / costs.widened_fp8_effort,
+        Format::Int8 if machine.limits.slow_f32_sums => 2.0 * of_f16 / costs.eight_bit_effort,
         Format::Fp8 | Format::Int8 => of_f16 / costs.eight_bit_effort,
         Format::F32 => unreachable!("tensor cores do not multiply plain f32"),
     }

@@ -75,16 +75,19 @@ impl Ctas {
         finish(whole);
 
         let (sms, resident) = (limits.multiprocessors, resident(limits, self.resident, shared_bytes(k_blocks)));
-        let cut = whole.grid % (sms * resident);
-        if cut == 0 || whole.grid > 4 * sms * resident {
-            return;
-        }
-        let mut last = 1;
-        for ctas in [sms / 8, sms / 2, sms, sms * resident.min(2), sms * resident] {
-            let pieces = (ctas / cut).min(k_blocks).min(split::most_pieces(problem));
-            if pieces > last {
-                finish(whole.split(cut, pieces, self.finishing_warps, self.thread_bytes));
-                last = pieces;
+        // A few tiles more than the SMs would give some SMs two. Hopper's costs have no timings of that cut.
+        let (last_wave, surplus) = (whole.grid % (sms * resident), whole.grid % sms);
+        for cut in [last_wave].into_iter().chain((limits.arch != 90 && surplus != last_wave).then_some(surplus)) {
+            if cut == 0 || whole.grid > 4 * sms * resident {
+                continue;
+            }
+            let mut last = 1;
+            for ctas in [sms / 8, sms / 2, sms, sms * resident.min(2), sms * resident] {
+                let pieces = (ctas / cut).min(k_blocks).min(split::most_pieces(problem));
+                if pieces > last {
+                    finish(whole.split(cut, pieces, self.finishing_warps, self.thread_bytes));
+                    last = pieces;
+                }
             }
         }
     }

@@ -54,7 +54,7 @@ fn run() -> Result<()> {
     }
     if paths.is_empty() {
         paths = fs::read_dir(root().join("timings"))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "tsv"));
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "tsv" || extension == "json"));
         paths.sort();
     }
     let files = paths.iter().map(|path| read(path).map_err(|error| format!("{}: {error}", path.display())));
@@ -89,7 +89,12 @@ fn run() -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<(Device, Vec<Row>)> {
-    let text = fs::read_to_string(path)?;
+    let mut text = fs::read_to_string(path)?;
+    // `gemm-demo report` keeps the same lines in its JSON.
+    if text.trim_start().starts_with('{') {
+        let lines = serde_json::from_str::<serde_json::Value>(&text)?["timings"].take();
+        text = serde_json::from_value::<Vec<String>>(lines).map_err(|_| "this report has no timings")?.join("\n");
+    }
     let mut lines = text.lines().zip(1..);
     let device = lines.next().unwrap_or_default().0.parse().map_err(|error| format!("line 1: {error}"))?;
     let rows = lines.map(|(line, number)| line.parse().map_err(|error| format!("line {number}: {error}").into()));

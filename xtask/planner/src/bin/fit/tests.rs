@@ -38,7 +38,7 @@ fn a_fit_recovers_the_costs_that_made_the_timings() {
     let partial = least_squares::fit(&fitted_to[..18], &COSTS, "attention", 1e-6);
     assert!(partial.waves == COSTS.waves && partial.tiled_attention != COSTS.tiled_attention);
     // No plan for an H100 depends on this.
-    assert_eq!(fitted.mma.f16_consumer, COSTS.mma.f16_consumer);
+    assert_eq!(fitted.mma.f64_consumer, COSTS.mma.f64_consumer);
 }
 
 #[test]

@@ -1,0 +1,53 @@
+//! The products that a report checks, and those that it races.
+
+use super::{checked, family};
+use crate::bench::report::Report;
+use crate::bench::suites::{NT, Suite};
+use crate::bench::variants;
+use crate::case::{Case, Scaling};
+use crate::failure::Result;
+use crate::number::Dtype::{Bf16, F16, F32, F64, Fp8, Int8};
+use crate::number::{Input, Precision, with_dtype};
+use crate::problem::{Problem, pool_for};
+use crate::session::Session;
+use ferrogemm::internal;
+use std::collections::HashSet;
+
+/// A product of these sizes in each format.
+fn formats(sizes: [usize; 3]) -> [Case; 8] {
+    let of = |dtype| Case::new(dtype, sizes).transposed(NT);
+    let [tf32, split] = [Precision::Tf32, Precision::Split].map(|precision| Case { precision, ..of(F32) });
+    let fp8 = Case { scaling: Some(Scaling::Tensor), ..of(Fp8) };
+    [of(F16), of(Bf16), of(F32), tf32, split, fp8, of(Int8), of(F64)]
+}
+
+/// A cube in each format, and then every seventh layer of `llm`, which has six counts of tokens.
+pub fn race() -> Vec<Case> {
+    let mut cubes = formats([4096; 3]);
+    // Most GPUs would take seconds over that in f64.
+    cubes[7] = Case::new(F64, [2048; 3]).transposed(NT);
+    cubes.into_iter().chain(Suite::Llm.cases(0, 0, &[]).into_iter().step_by(7)).collect()
+}
+
+/// In each format, checks the best plan of each family: on a product with ragged tiles, or else on a thin or a tiny one.
+pub fn check(session: &Session, report: &mut Report) -> Result<()> {
+    let shapes = [[136, 264, 400], [1, 264, 400], [8, 8, 16]].map(formats);
+    for format in 0..shapes[0].len() {
+        let cases = shapes.each_ref().map(|formats| formats[format].clone());
+        with_dtype!(cases[0].dtype, check_format(session, &cases, report))?;
+    }
+    Ok(())
+}
+
+fn check_format<T: Input>(session: &Session, cases: &[Case], report: &mut Report) -> Result<()> {
+    let (stream, pool, mut seen) = (&session.stream, pool_for::<T>(session, cases)?, HashSet::new());
+    for case in cases {
+        let problem = Problem::new(session, &pool, case)?;
+        let plans = problem.with_gemm(0, |gemm, out| internal::candidates(&gemm, stream, &out))?;
+        for plan in plans.iter().filter(|plan| internal::is_built(plan.kernel) && seen.insert(family(plan.kernel))) {
+            let result = problem.check(stream, || variants::run(stream, &problem, plan, 0));
+            report.add(checked(case.name(), Some(&plan.label), result));
+        }
+    }
+    Ok(())
+}
