@@ -2,7 +2,7 @@
 
 use super::inputs::Path;
 use super::loaded::load;
-use super::mode::SPLIT;
+use super::mode::{BF16, F32, F64, SPLIT};
 use super::placement::Placement;
 use super::recipe::{Recipe, Scaling};
 use super::table::{Groups, Kind, Row, rows};
@@ -27,7 +27,35 @@ pub fn cases() -> Vec<Case> {
     cases.extend(rows().filter_map(older));
     cases.extend(rows().map(|row| case("full_gpu", row, keeps_a_whole_gpu_busy).gpu_only().heavy()));
     cases.extend(rows().map(|row| case("like_emulator", row, agrees_with_the_emulator).gpu_only().heavy()));
+    cases.extend(smallest_tiles().into_iter().map(|row| case("many_slices", row, adds_up_many_slices)));
     cases
+}
+
+/// Of each family that splits k, in bf16, f32 and f64.
+fn smallest_tiles() -> Vec<Row> {
+    let is_plain = |row: &Row| [BF16, F32, F64].contains(&row.mode) && !row.gated && row.groups != Groups::Only;
+    let splits = |row: &Row| is_plain(row) && !row.kernel.name.starts_with("tiny");
+    let (mut rows, mut seen) = (rows().filter(splits).collect::<Vec<_>>(), HashSet::new());
+    rows.sort_by_key(|row| row.tile.iter().product::<usize>());
+    rows.retain(|row| seen.insert((row.kernel.name.split('_').next(), row.mode, row.kernel.name.contains("tma"))));
+    rows
+}
+
+/// With a slice for each SM of an H100, split-K's tree has more than one level, whatever its fan-in.
+fn adds_up_many_slices(gpu: &Gpu, row: &Row) -> Outcome {
+    let gpu = if gpu.is_emulated() { internal::emulated(internal::limits(gpu).arch, 132)? } else { gpu.clone() };
+    // A matrix-vector kernel has longer k-blocks for fewer rows.
+    let rows = if matches!(row.kind, Kind::Vector { .. }) { 20 } else { 3 };
+    let problem = row.suit(Recipe { shape: [rows, 1, 270 * row.tile[2] - 5], ..row.deep() }).problem();
+    let mut loaded = load(&gpu, &problem)?;
+    let pieces = |candidate: &Candidate| {
+        candidate.label.split_once(" pieces").and_then(|(before, _)| before.rsplit(' ').next()?.parse::<u32>().ok())
+    };
+    let candidates = own(row, loaded.candidates()?).into_iter().filter(|candidate| pieces(candidate) <= Some(132));
+    let most = candidates.max_by_key(pieces).filter(|most| pieces(most) > Some(64.min(gpu.multiprocessors() / 2)));
+    ensure!(most.is_some(), "it does not cut {problem} into many pieces");
+    // Twice, as the first run must leave every counter zero.
+    (0..2).try_for_each(|_| loaded.check(&most).map(drop))
 }
 
 /// The kernel's candidates that keep the operands in the order that the trials were sized for.

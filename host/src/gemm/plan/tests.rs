@@ -108,3 +108,21 @@ fn times_follow_the_clock_and_the_bandwidth() {
         assert!((1.99..=2.0).contains(&slowdown), "{plan}: {slowdown}");
     }
 }
+
+#[test]
+fn tiny_matrices_get_threads_and_not_tiles() {
+    for dtype in [DType::BF16, DType::F32, DType::F64] {
+        let mut problem = Problem { batches: [1_000_000, 1], ..Problem::packed(dtype, [3, 2, 3]) };
+        problem.matrices().for_each(|(_, matrix)| matrix.batch_strides[0] = 9 * dtype.bytes() as i64);
+        let plan = cached(&problem, &Limits::h100(), SCRATCH).unwrap();
+        assert!(matches!(plan.product().choice.extra, Extra::Tiny(..)), "{plan}");
+    }
+}
+
+#[test]
+fn f32_takes_the_f64_tensor_cores_only_where_those_are_fast() {
+    let problem = Problem::packed(DType::F32, [2000; 3]);
+    let widens = |plan: &Plan| matches!(plan.product().choice.extra, Extra::Dmma(_));
+    assert!(widens(&on_h100(DType::F32, [2000; 3], SCRATCH)));
+    assert!(!ranked(&problem, &Limits { fast_f64: false, ..Limits::h100() }, SCRATCH).iter().any(widens));
+}
