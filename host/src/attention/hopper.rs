@@ -2,6 +2,7 @@
 
 use super::plan::{self, Plan};
 use super::repack::Repacks;
+use super::slices::Slices;
 use crate::Result;
 use crate::call::{Call, Launch};
 use crate::costs::Machine;
@@ -21,6 +22,7 @@ const SHARE_OF_L2: f64 = 0.33;
 pub(super) struct Setup {
     variant: &'static Variant,
     repacks: Repacks,
+    slices: Slices,
     /// Into how many pieces each tile is cut, if it is.
     pub pieces: Option<u32>,
 }
@@ -33,17 +35,17 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
         (*dtype, shape.adjusts) == (problem.dtype, adjusts) && holds && machine.limits.runs(kernel.arch)
     });
     let Some(width) = suitable.clone().map(|variant| variant.shape.width).min() else { return };
-    let Some(repacks) = Repacks::of(problem).filter(|repacks| repacks.scratch_bytes(problem) <= scratch_limit) else {
-        return;
-    };
+    let Some(repacks) = Repacks::of(problem) else { return };
+    let copied_bytes = repacks.scratch_bytes(problem);
+    let Some(slices) = Slices::within(problem, copied_bytes, scratch_limit) else { return };
     // A box is whole periods of the swizzle.
     if problem.pages.address != 0 && !problem.page_size.get().is_multiple_of(8) {
         return;
     }
     for variant in suitable.filter(|variant| variant.shape.width == width) {
-        let (whole, kernel) = (Setup { variant, repacks, pieces: None }, &variant.kernel);
+        let (whole, kernel) = (Setup { variant, repacks, slices, pieces: None }, &variant.kernel);
         let cuts = whole.useful_cuts(problem, machine).map(|pieces| Setup { pieces: Some(pieces), ..whole });
-        let room = scratch_limit - repacks.scratch_bytes(problem);
+        let room = scratch_limit.saturating_sub(copied_bytes);
         for setup in [whole].into_iter().chain(cuts.filter(|cut| cut.scratch_bytes(problem) <= room)) {
             offer(Plan { kernel, seconds: setup.seconds(problem, machine), setup: plan::Setup::Hopper(setup) });
         }
@@ -190,10 +192,15 @@ impl Setup {
     }
 
     pub fn seconds(&self, problem: &Problem, machine: Machine) -> f64 {
+        f64::from(self.slices.count(problem)) * self.slice_seconds(&self.slices.get(problem, 0), machine)
+    }
+
+    fn slice_seconds(&self, problem: &Problem, machine: Machine) -> f64 {
         let (shape, limits, costs) = (self.variant.shape, machine.limits, &machine.costs.hopper_attention);
         let (copies, problem) = (self.repacks.seconds(problem, machine), &plan::evened(problem));
         let score = costs.score_product * f64::from(shape.width + shape.value_width) / 2.0 + costs.score_softmax;
-        let step = costs.step + score * f64::from(shape.rows() * shape.keys);
+        let exposed = if shape.consumers == 2 && shape.width == SLAB_WIDTH { costs.exposed_softmax } else { 1.0 };
+        let step = costs.step + exposed * score * f64::from(shape.rows() * shape.keys);
         let pieces = self.pieces.unwrap_or(1);
         let [first, last] = self
             .steps(problem)
@@ -223,12 +230,19 @@ impl Setup {
     }
 
     pub fn launch(&self, call: &mut Call, problem: &Problem) -> Result<()> {
+        let bytes = self.repacks.scratch_bytes(&self.slices.get(problem, 0));
+        let copies = if bytes == 0 { 0 } else { call.scratch(bytes)? };
+        (0..self.slices.count(problem))
+            .try_for_each(|index| self.launch_slice(call, &self.slices.get(problem, index), copies))
+    }
+
+    fn launch_slice(&self, call: &mut Call, problem: &Problem, copies: u64) -> Result<()> {
         let Variant { kernel, shape, .. } = self.variant;
         let ctas = (self.items(problem) * self.pieces.unwrap_or(1)).min(call.limits().multiprocessors);
         let schedule = self.schedule(call, problem, ctas)?;
         let partials = if self.pieces.is_some() { call.scratch(self.scratch_bytes(problem))? } else { 0 };
         let pieces = self.pieces_at(problem, partials);
-        self.repacks.around(call, problem, |call, problem| {
+        self.repacks.around(call, problem, copies, |call, problem| {
             let (arrays, mut maps) = (arrays(problem), [TensorMap::default(); 4]);
             for array in [Array::Queries, Array::Keys, Array::Values, Array::Out] {
                 maps[array as usize] = call.tensor_map(&arrays[array as usize].describe_as(array, problem, shape))?;

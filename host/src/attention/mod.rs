@@ -5,6 +5,7 @@ mod hopper;
 mod lower;
 pub(crate) mod plan;
 mod repack;
+mod slices;
 mod tiled;
 
 use crate::call::Call;

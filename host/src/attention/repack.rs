@@ -38,18 +38,19 @@ impl Repacks {
         self.bytes(problem).map(|bytes| 1e-6 * costs.repack_launch + 2.0 * bytes as f64 / rate).sum()
     }
 
-    /// Queues the copies, with what `attend` queues between those of the inputs and that of the output.
+    /// Queues the copies, with what `attend` queues between those of the inputs and that of the output. They lie
+    /// from `address` on.
     pub fn around(
         self,
         call: &mut Call,
         problem: &Problem,
+        mut address: u64,
         attend: impl FnOnce(&mut Call, &Problem) -> Result<()>,
     ) -> Result<()> {
         if self == Self::default() {
             return attend(call, problem);
         }
         let (given, mut repacked) = (arrays(problem), *problem);
-        let mut address = call.scratch(self.scratch_bytes(problem))?;
         for (index, matrix) in
             [&mut repacked.q, &mut repacked.k, &mut repacked.v, &mut repacked.out].into_iter().enumerate()
         {

@@ -522,6 +522,8 @@ super::costs! {
         score_product: Clocks = 0.00108,
         /// A score's softmax.
         score_softmax: Clocks = 0.0305,
+        /// What two consumers lose at head size 64, where they cannot hide each other's softmax.
+        exposed_softmax: Factor = 1.15,
         /// The launch of the kernel that joins the pieces of tiles.
         join_launch: Microseconds = 2.5,
         /// How fast an SM gets its partial results written and read again.

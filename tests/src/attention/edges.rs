@@ -36,6 +36,7 @@ pub fn cases() -> Vec<Case> {
         ragged_lengths_share_the_slots,
         bad_lengths_are_clamped_and_reported,
         bad_pages_are_zeros_and_reported,
+        copies_fit_the_scratch_limit,
         prefill_over_pages,
         packed_neighbours_do_not_leak,
         bad_starts_are_padding_and_reported,
@@ -205,6 +206,15 @@ fn bad_pages_are_zeros_and_reported(gpu: &Gpu, dtype: DType) -> Outcome {
             reference.check(&run.out, &run.lse)
         })
     })
+}
+
+/// The aligned copies of one head of keys, with its queries, take 1024 bytes.
+fn copies_fit_the_scratch_limit(gpu: &Gpu, dtype: DType) -> Outcome {
+    let (lengths, sinks, bias) = (Some(vec![6, 2, 5]), Some(dtype), Some(([true; 4], dtype)));
+    let recipe = Recipe { batch: 3, kv_heads: 3, group: 2, lengths, sinks, bias, ..Recipe::new(dtype, 5, 6, 7) };
+    [2100, 6200]
+        .into_iter()
+        .try_for_each(|bytes| check(gpu, &Recipe { scratch_limit: Some(bytes), ..recipe.clone() }.random()))
 }
 
 /// The last pages are partly NaN, and the entries before the window are −1.

@@ -46,6 +46,9 @@ pub fn each_plan(gpu: &Gpu, problem: &Problem, inspect: impl Fn(&Run) -> Outcome
 /// Uploads a problem's inputs, and has `run` use the call that they make.
 pub fn with_attention<T: Float>(stream: &Stream, problem: &Problem, run: &dyn Fn(&Attention<T>) -> Outcome) -> Outcome {
     let Problem { recipe, q, k, v, .. } = problem;
+    if let Some(bytes) = recipe.scratch_limit {
+        stream.set_scratch_limit(bytes);
+    }
     let buffers =
         [q.upload(stream, T::round_from)?, k.upload(stream, T::round_from)?, v.upload(stream, T::round_from)?];
     // Gaps hold NaN, which makes a mask true and an integer a bad one.

@@ -24,6 +24,7 @@ pub struct Recipe {
     pub dropout: Option<(f64, i64)>,
     /// The queries and the keys of each sequence that is packed into a batch of one. Any tokens left over are padding.
     pub packed: Option<Vec<[usize; 2]>>,
+    pub scratch_limit: Option<usize>,
     pub causal: bool,
     pub window: [usize; 2],
     /// Which axes each has in full; it broadcasts along the others.
@@ -87,6 +88,7 @@ impl Recipe {
             sinks: None,
             dropout: None,
             packed: None,
+            scratch_limit: None,
             causal: false,
             window: [usize::MAX; 2],
             mask: None,

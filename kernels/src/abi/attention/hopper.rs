@@ -65,6 +65,7 @@ const WIDE: Shape = Shape { keys: 64, width: 256, value_width: 256, early_scores
 /// busy. Masks, caps and dropout have kernels of their own, as they take registers.
 pub static VARIANTS: &[Variant] = variants! {
     "192x64": NARROW;
+    "128x64": Shape { consumers: 2, early_scores: 24, ..NARROW };
     "256x64": Shape { consumers: 4, keys: 64, stages: 12, ..NARROW };
     "192x96": Shape { keys: 96, width: 96, value_width: 96, stages: 5, ..NARROW };
     "128x128": MIDDLE;
