@@ -131,17 +131,17 @@ def as_in_a_model(inputs: list[Inputs], function: Callable[..., object]) -> Cont
 
 def _ours(case: Case, bias: torch.Tensor | None, dropout: float) -> Callable[..., Any]:
     window = (None, 0) if case.causal else None
-    return lambda *inputs: attention(*inputs, bias, dropout, enable_gqa=True, window=window)
+    return lambda q, k, v: attention(q, k, v, bias, dropout, enable_gqa=True, window=window)
 
 
 def _theirs(case: Case, bias: torch.Tensor | None, dropout: float, name: str) -> Callable[..., Any]:
     is_square = case.queries == case.keys
     mask = causal_lower_right(case.queries, case.keys) if case.causal and not is_square else bias
 
-    def run(*inputs: torch.Tensor) -> torch.Tensor:
+    def run(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(_PEERS[name]):
             theirs = torch.nn.functional.scaled_dot_product_attention
-            return theirs(*inputs, mask, dropout, case.causal and is_square, enable_gqa=case.heads != case.key_heads)
+            return theirs(q, k, v, mask, dropout, case.causal and is_square, enable_gqa=case.heads != case.key_heads)
 
     return run
 
