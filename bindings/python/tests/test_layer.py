@@ -254,6 +254,19 @@ def test_a_large_loss_holds_a_part_of_the_logits(device, tokens):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     got = both_passes(lambda *inputs: linear_cross_entropy(*inputs, labels), inputs)
-    assert torch.cuda.max_memory_allocated() - before < tokens * 20001 * 2 / 2
+    assert torch.cuda.max_memory_allocated() - before < 0.6 * tokens * 20001 * 2
     want = both_passes(lambda *inputs: F.cross_entropy(F.linear(*inputs), labels), exact(inputs))
     assert_near(got, want, torch.bfloat16)
+
+
+@pytest.mark.parametrize(("tokens", "classes"), [(6, 20003), (300, 128256), (1100, 3000)])
+def test_the_loss_takes_many_rows_of_any_length(device, tokens, classes):
+    if tokens > 6:
+        need_torch_on_gpu()
+    inputs = [torch.randn(rows, 2, device=device).requires_grad_() for rows in (tokens, classes)]
+    labels = torch.randint(classes, (tokens,), device=device)
+    labels[:3] = torch.tensor([classes - 1, -100, 0])
+    got = both_passes(lambda *inputs: linear_cross_entropy(*inputs, labels), inputs)
+    assert_near(
+        got, both_passes(lambda *inputs: F.cross_entropy(F.linear(*inputs), labels), exact(inputs)), torch.float32
+    )

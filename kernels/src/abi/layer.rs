@@ -28,9 +28,10 @@ macro_rules! for_types {
             name: concat!($name, $suffix), arch: 75, threads: $threads, min_blocks: $min_blocks,
             shared_bytes: $shared_bytes, tuned: true, waits: true,
             |params: &$type| {
+                // At one token these are shorter than a launch, so the next kernel's must not wait for their start.
+                grid::release_next();
                 if !$body_waits {
                     grid::wait_for_previous();
-                    grid::release_next();
                 }
                 $module::$body::<$element>(params)
             }
@@ -40,11 +41,11 @@ macro_rules! for_types {
 
 pub static RMS_NORM: [Kernel<RmsNorm>; 3] = for_types!(
     "ops_rms_norm", RmsNorm, norm::forward,
-    threads: NORM_SHAPE.threads, min_blocks: 3, shared_bytes: COMBINE_BYTES, body_waits: true
+    threads: NORM_SHAPE.threads, min_blocks: 4, shared_bytes: COMBINE_BYTES, body_waits: true
 );
 pub static ROTARY: [Kernel<Rotary>; 3] = for_types!(
     "ops_rotary", Rotary, rotary::rotate,
-    threads: THREADS, min_blocks: 4, shared_bytes: 0, body_waits: true
+    threads: ROTARY_THREADS, min_blocks: 4, shared_bytes: 0, body_waits: true
 );
 pub static SWIGLU: [Kernel<SwiGlu<3>>; 3] = for_types!(
     "ops_swiglu", SwiGlu<3>, swiglu::forward,

@@ -23,7 +23,8 @@ pub const COMBINE_BYTES: u32 = 512;
 /// Shared memory in which the groups of a CTA add up their sums for a norm's weight gradient.
 pub const SHARE_BYTES: u32 = NORM_BACKWARD_SHAPE.threads * NORM_BACKWARD_SHAPE.accesses as u32 * 8 * 4;
 /// The heads that a thread of the rotary embedding turns by the same angles.
-pub const ROTARY_HEADS: usize = 2;
+pub const ROTARY_HEADS: usize = 4;
+pub const ROTARY_THREADS: u32 = 128;
 
 /// Rows of `N` arrays, each row shared by a group of threads.
 #[derive(Clone, Copy, Debug)]
@@ -126,15 +127,16 @@ pub struct Rotary {
     /// Whether to apply the transpose of the rotation.
     pub backward: bool,
     pub vector: bool,
-    /// One for each `y` of the grid.
+    /// The CTAs before those of the second part, and of the third.
+    pub first_ctas: [u32; 2],
     pub parts: [Heads; 3],
 }
 
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct CrossEntropy {
-    /// A row's label, the gradient of its loss and its loss, which are single values; its logits; their gradient.
-    pub rows: Rows<5>,
+    /// A row's label, the gradient of its loss and its loss, which are single values; and its logits.
+    pub rows: Rows<4>,
     pub label_dtype: DType,
     pub ignored: i64,
     /// The vectors that each thread has room for in shared memory.

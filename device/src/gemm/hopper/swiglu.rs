@@ -18,7 +18,7 @@ use crate::abi::hopper::{Cluster, SwiGluParams, VectorRows, swiglu_steps};
 use crate::number::Half;
 use crate::ops::layer::Vector;
 use crate::ops::layer::swiglu::{gated, gradients};
-use crate::ptx::memory::{self, Words, advance, load_if, store_if};
+use crate::ptx::memory::{self, Words, advance, load_if, prefetch_l2_if, store_if};
 use crate::ptx::{cluster, float, grid, warp, warpgroup};
 use crate::tile::segments::Search;
 use crate::tile::{self, Fragment, KMajor, MnMajor, Role, swizzled};
@@ -26,6 +26,8 @@ use core::marker::PhantomData;
 
 /// A warp's 16 rows of 64 columns, in shared memory. It has two of these.
 const SLOT_BYTES: u32 = 16 * 128;
+/// By how many steps a prefetch comes before its use.
+const LEAD: u32 = 3;
 
 /// The whole kernel. A gated `C` makes the forward pass, whose b is K-major. The backward pass's is MN-major.
 ///
@@ -66,8 +68,7 @@ unsafe fn consume<C: Config, T: Half>(params: &SwiGluParams, mut ring: Ring<C>, 
         for work in Tiles::of_this_cta::<C>(p) {
             let (tile, col) = tiles::locate::<C>(p, &mut Search::default(), work.index).unwrap_unchecked();
             let (corner, mut previous, mut next_step) = ([tile.row + me.row, col], ring.peek(), 0);
-            // Nothing hides the last tile's steps, so their loads had better be short.
-            let mut ahead = if work.is_last { 0 } else { Parked::<C, T>::STEPS };
+            let mut ahead = LEAD;
             for k_block in 0..work.k_blocks {
                 float::keep_rolled();
                 let stage = ring.wait();
@@ -191,16 +192,20 @@ impl<'a, C: Config, T: Half> Parked<'a, C, T> {
         }
     }
 
-    /// Has L2 fetch what a step of another tile will need.
+    /// Has L2 fetch what a later step needs. The steps go on into the tile at `next_corner`.
+    ///
+    /// ptxas makes a warp wait for its loads before the next k-block, and only L2 answers that soon.
     ///
     /// # Safety
     /// As for the kernel.
     #[inline(always)]
-    unsafe fn prefetch(&self, corner: [u32; 2], step: u32) {
-        let spot = self.spot(corner, step);
+    unsafe fn prefetch(&self, next_corner: [u32; 2], step: u32) {
+        let is_next = step >= Self::STEPS;
+        let corner = [0, 1].map(|axis| if is_next { next_corner[axis] } else { self.corner[axis] });
+        let spot = self.spot(corner, step % Self::STEPS);
         for source in 0..if C::SHAPE.gated { 0 } else { 2 } {
             // SAFETY: the address lies in the matrix.
-            unsafe { memory::prefetch_l2_if(spot.exists, spot.of(&self.params.sources[source])) };
+            unsafe { prefetch_l2_if(spot.exists & (step < Self::STEPS + LEAD), spot.of(&self.params.sources[source])) };
         }
     }
 

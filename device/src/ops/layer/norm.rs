@@ -1,16 +1,23 @@
 //! RMSNorm: `x·weight / √(mean(x²) + ε)` along a row.
 //!
-//! A group of threads takes a row a batch at a time. It goes forward for the row's sums, and then back for the results.
-//! It still holds the last batch when it turns, so a row of one batch is read once.
+//! A group of threads holds the first batch of a row in registers while it adds up the squares, so a row of one batch is
+//! read once. Any further batches are read again.
 
 use super::{Access, Row, Single, Stored, Vector};
-use crate::abi::ops::{NORM_SHAPE, RmsNorm};
+use crate::abi::ops::{NORM_SHAPE, RmsNorm, Rows};
 use crate::number::Real;
 use crate::ops::group::Group;
-use crate::ptx::memory::{load_if, prefetch_l2_if};
+use crate::ptx::memory::{Words, prefetch_l2_if};
 use crate::ptx::{float, grid};
 use core::array;
 use cuda_std::thread;
+
+const HELD: usize = NORM_SHAPE.accesses;
+const INPUT: usize = 0;
+const RESIDUAL: usize = 1;
+const WEIGHT: usize = 2;
+const SUM: usize = 3;
+const OUT: usize = 4;
 
 /// A thread's columns in the batch that starts at `first`.
 #[inline(always)]
@@ -34,65 +41,115 @@ pub unsafe fn forward<T: Stored>(params: &RmsNorm) {
 /// As for the kernel, and the rows are whole `A`s.
 #[inline(always)]
 unsafe fn forward_by<A: Access>(params: &RmsNorm) {
-    const ACCESSES: usize = NORM_SHAPE.accesses;
-    let [input, residual, weight, total, out] = [0, 1, 2, 3, 4];
     let group = Group::new(params.rows.group_log2);
     let row = Row::new(&params.rows, group.index(NORM_SHAPE.threads));
-    let (span, adds) = (group.size() * (ACCESSES * A::WIDTH) as u32, row.has(residual));
-    let (mut values, mut weights) = ([[0; 4]; ACCESSES], [[0; 4]; ACCESSES]);
-    let (mut first, mut squares) = (0, 0.0);
+    let (span, here) = (group.size() * (HELD * A::WIDTH) as u32, columns::<A, HELD>(group, 0));
 
     // SAFETY: each column belongs to one thread, which alone reads and writes it. The whole CTA combines, once.
+    // The host gives a row of several batches the whole CTA.
     unsafe {
         // In decoding, a model's other weights have pushed this one out of L2 since the last token.
         if thread::block_idx_x() == 0 {
-            for column in columns::<A, ACCESSES>(group, 0) {
-                prefetch_l2_if(column < row.end, row.address::<A>(weight, column));
+            for column in here {
+                prefetch_l2_if(column < row.end, row.address::<A>(WEIGHT, column));
             }
         }
-        grid::wait_for_previous_after(row.starts[input] as u32);
-        grid::release_next();
-        loop {
-            let (columns, is_last) = (columns::<A, ACCESSES>(group, first), first + span >= params.rows.length);
-            let mut residuals = [[0; 4]; ACCESSES];
-            for i in 0..ACCESSES {
-                values[i] = row.load::<A>(true, input, columns[i]);
-                residuals[i] = row.load::<A>(adds, residual, columns[i]);
-                weights[i] = row.load::<A>(is_last, weight, columns[i]);
-            }
-            if adds {
-                for i in 0..ACCESSES {
-                    values[i] = A::round(|lane| A::widen(values[i], lane) + A::widen(residuals[i], lane));
-                    row.store::<A>(true, total, columns[i], values[i]);
-                }
-            }
-            for i in 0..ACCESSES {
-                squares += sum_over::<A>(|lane, sum| A::widen(values[i], lane).fma(A::widen(values[i], lane), sum));
-            }
-            if is_last {
-                break;
-            }
+        grid::wait_for_previous_after(row.starts[INPUT] as u32);
+        let (mut first, mut squares) = (span, 0.0);
+        while first < params.rows.length {
+            float::keep_rolled();
+            squares += sum_of_squares::<A>(&add::<A>(&row, columns::<A, HELD>(group, first)));
             first += span;
         }
-        let factor = float::rsqrt(group.combine(0, squares, |a, b| a + b).fma(params.inverse_length, params.epsilon));
-        loop {
-            for (i, column) in columns::<A, ACCESSES>(group, first).into_iter().enumerate() {
-                let normal = A::round(|lane| A::widen(values[i], lane) * factor * A::widen(weights[i], lane));
-                row.store::<A>(true, out, column, normal);
-            }
-            if first == 0 {
-                break;
-            }
-            first -= span;
-            let columns = columns::<A, ACCESSES>(group, first);
-            for i in 0..ACCESSES {
-                let address =
-                    if adds { row.address::<A>(total, columns[i]) } else { row.address::<A>(input, columns[i]) };
-                values[i] = load_if(columns[i] < row.end, address, A::BYTES);
-                weights[i] = row.load::<A>(true, weight, columns[i]);
-            }
+        let values = add::<A>(&row, here);
+        // These take the residuals' registers.
+        let weights = load::<A>(&row, WEIGHT, here);
+        let squares = group.combine(0, squares + sum_of_squares::<A>(&values), |a, b| a + b);
+        let factor = float::rsqrt(squares.fma(params.inverse_length, params.epsilon));
+        // What is hidden is worked out again here, and so takes no registers that the batch needs.
+        store_normal::<A>(&row, columns::<A, HELD>(group, float::hidden(0)), [values, weights], factor);
+        if span < params.rows.length {
+            finish_long_row::<A>(&params.rows, float::hidden(group.index(NORM_SHAPE.threads)), factor);
         }
     }
+}
+
+/// Normalises the batches after the first.
+///
+/// # Safety
+/// As for [`add`], which the whole CTA has called for them.
+#[inline(always)]
+unsafe fn finish_long_row<A: Access>(rows: &Rows<5>, index: u32, factor: f32) {
+    let (row, group) = (Row::new(rows, index), Group::new(NORM_SHAPE.threads.ilog2()));
+    let span = group.size() * (HELD * A::WIDTH) as u32;
+    let mut first = span;
+    while first < rows.length {
+        float::keep_rolled();
+        let here = columns::<A, HELD>(group, first);
+        // SAFETY: these columns are this thread's, and it has stored any sums there.
+        unsafe {
+            let values = if row.has(SUM) { load::<A>(&row, SUM, here) } else { load::<A>(&row, INPUT, here) };
+            store_normal::<A>(&row, here, [values, load::<A>(&row, WEIGHT, here)], factor);
+        }
+        first += span;
+    }
+}
+
+/// # Safety
+/// As for [`Row::load`].
+#[inline(always)]
+unsafe fn load<A: Access>(row: &Row<5>, array: usize, columns: [u32; HELD]) -> [Words; HELD] {
+    let mut batch = [[0; 4]; HELD];
+    for i in 0..HELD {
+        // SAFETY: the array is live, and an `A` starts at this column.
+        batch[i] = unsafe { row.load::<A>(true, array, columns[i]) };
+    }
+    batch
+}
+
+/// The input, or its sum with the residual, which is stored.
+///
+/// # Safety
+/// The rows are whole `A`s, of which those at these columns are this thread's.
+#[inline(always)]
+unsafe fn add<A: Access>(row: &Row<5>, columns: [u32; HELD]) -> [Words; HELD] {
+    // SAFETY: a call that has a residual has a sum too.
+    unsafe {
+        let mut values = load::<A>(row, INPUT, columns);
+        if row.has(RESIDUAL) {
+            let residuals = load::<A>(row, RESIDUAL, columns);
+            for i in 0..HELD {
+                values[i] = A::round(|lane| A::widen(values[i], lane) + A::widen(residuals[i], lane));
+                row.store::<A>(true, SUM, columns[i], values[i]);
+            }
+        }
+        values
+    }
+}
+
+/// # Safety
+/// As for [`add`].
+#[inline(always)]
+unsafe fn store_normal<A: Access>(
+    row: &Row<5>,
+    columns: [u32; HELD],
+    [values, weights]: [[Words; HELD]; 2],
+    factor: f32,
+) {
+    for i in 0..HELD {
+        let normal = A::round(|lane| A::widen(values[i], lane) * factor * A::widen(weights[i], lane));
+        // SAFETY: the column is this thread's.
+        unsafe { row.store::<A>(true, OUT, columns[i], normal) };
+    }
+}
+
+#[inline(always)]
+fn sum_of_squares<A: Access>(values: &[Words; HELD]) -> f32 {
+    let mut squares = 0.0;
+    for i in 0..HELD {
+        squares += sum_over::<A>(|lane, sum| A::widen(values[i], lane).fma(A::widen(values[i], lane), sum));
+    }
+    squares
 }
 
 #[inline(always)]

@@ -12,7 +12,8 @@ use crate::abi::ops::{COMBINE_BYTES, NORM_BACKWARD_SHAPE, RmsNormBackward, SHARE
 use crate::number::{Number, Real};
 use crate::ops::group::Group;
 use crate::ptx::memory::{
-    Words, dynamic_shared, load_if, load_shared, load_shared_word, store_if, store_shared, store_shared_word,
+    Words, dynamic_shared, load_if, load_shared, load_shared_word, prefetch_l2_if, store_if, store_shared,
+    store_shared_word,
 };
 use crate::ptx::{float, warp};
 use cuda_std::thread;
@@ -68,16 +69,20 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
         while first_index < rows.walk.steps {
             first_index += groups;
             let next_row = Row::new(rows, first_index + own);
-            let mut next = load_batch::<A>(&next_row, here, false);
+            // Each thread asks for one sector of each array.
+            let column = group.member() * (HELD * A::WIDTH) as u32;
+            for array in [INPUT, GRAD, GRAD_SUM] {
+                prefetch_l2_if(row.has(array) & (column < next_row.end), next_row.address::<A>(array, column));
+            }
             for i in 0..HELD {
                 batch[i][WEIGHT] = load_shared(slot(i));
             }
             let factors = factors(params, &row, group, round, add_terms::<A>(&batch, [0.0; 2]));
+            // Not sooner: a wait for this row's loads would wait for these too, as they share a scoreboard.
+            let next = load_batch::<A>(&next_row, here, false);
             for i in 0..HELD {
                 batch[i][WEIGHT] = load_shared(slot(i));
                 finish::<A>(&row, here[i], batch[i], factors, &mut share.sums[i]);
-                // This one is needed last, so it can wait until its registers are free.
-                next[i][GRAD_SUM] = next_row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, here[i]);
             }
             (row, batch, round) = (next_row, next, round ^ 1);
         }
@@ -121,20 +126,18 @@ unsafe fn long_rows<A: Access>(params: &RmsNormBackward) {
     }
 }
 
-/// The input and the output's gradient, and the other two if it `is_whole`.
-///
 /// # Safety
 /// The rows are whole `A`s, which start at these columns.
 #[inline(always)]
-unsafe fn load_batch<A: Access>(row: &Row<6>, columns: [u32; HELD], is_whole: bool) -> Batch {
+unsafe fn load_batch<A: Access>(row: &Row<6>, columns: [u32; HELD], with_weight: bool) -> Batch {
     let mut batch = [[[0; 4]; 4]; HELD];
     for i in 0..HELD {
         // SAFETY: only the sum's gradient may be absent.
         unsafe {
             batch[i][INPUT] = row.load::<A>(true, INPUT, columns[i]);
             batch[i][GRAD] = row.load::<A>(true, GRAD, columns[i]);
-            if is_whole {
-                batch[i][GRAD_SUM] = row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, columns[i]);
+            batch[i][GRAD_SUM] = row.load::<A>(row.has(GRAD_SUM), GRAD_SUM, columns[i]);
+            if with_weight {
                 batch[i][WEIGHT] = row.load::<A>(true, WEIGHT, columns[i]);
             }
         }

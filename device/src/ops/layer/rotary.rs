@@ -3,7 +3,7 @@
 //! A thread takes one access of each half, in a few heads of one token, which share their cosines and sines.
 
 use super::{Access, Single, Stored, Vector};
-use crate::abi::ops::{ROTARY_HEADS, Rotary, THREADS};
+use crate::abi::ops::{ROTARY_HEADS, ROTARY_THREADS, Rotary};
 use crate::abi::{DType, Fault};
 use crate::fault;
 use crate::number::Real;
@@ -32,8 +32,15 @@ fn offset<const N: usize>(start: u64, indices: [u64; N], stride_bytes: &[i64]) -
 /// As for the kernel, and halves are whole `A`s.
 #[inline(always)]
 unsafe fn rotate_by<A: Access>(params: &Rotary) {
-    let part = &params.parts[thread::block_idx_y().min(2) as usize];
-    let step = thread::block_idx_x() * THREADS + thread::thread_idx_x();
+    let (cta, [second, third]) = (thread::block_idx_x(), params.first_ctas);
+    let (part, first_cta) = if cta < second {
+        (0, 0)
+    } else if cta < third {
+        (1, second)
+    } else {
+        (2, third)
+    };
+    let (part, step) = (&params.parts[part], (cta - first_cta) * ROTARY_THREADS + thread::thread_idx_x());
     let (rest, chunk) = params.chunks.divide(step);
     let (rest, run) = part.runs.divide(rest);
     let (batch, token) = params.tokens.divide(rest);
@@ -48,7 +55,6 @@ unsafe fn rotate_by<A: Access>(params: &Rotary) {
     let position = offset(params.positions, [batch, token], &params.position_stride_bytes);
     let length = offset(params.lengths, [batch], &[params.length_stride_bytes]);
     grid::wait_for_previous_after((place(0, token, 0, 0) ^ length) as u32);
-    grid::release_next();
 
     // SAFETY: a thread that has work reads its own elements, position and length. It reads the tables and writes
     // the target only in rows that they have, and no two tokens have the same row of the target.
@@ -73,29 +79,29 @@ unsafe fn rotate_by<A: Access>(params: &Rotary) {
             return fault::report_if(exists, params.fault, Fault::Index, index as i64, bound);
         }
 
-        if part.rotates {
-            let entry = |table: usize, half: u32| {
-                let strides = &params.table_stride_bytes[table];
-                let start = offset(params.tables[table], [batch, row], strides);
-                load_if(true, A::address(start, column + half * params.table_half, strides[2]), A::BYTES)
-            };
-            // The transpose swaps the two sines, and their signs.
-            let (swap, sign) = if params.backward { (1, 1.0) } else { (0, -1.0) };
-            let (cos, sin) = ([entry(0, 0), entry(0, 1)], [entry(1, swap), entry(1, 1 - swap)]);
-            for i in 0..ROTARY_HEADS {
-                let own = values[i];
-                for half in 0..2 {
-                    values[i][half] = A::round(|lane| {
-                        let partner = A::widen(own[1 - half], lane) * if half == 0 { sign } else { -sign };
-                        A::widen(own[half], lane).fma(A::widen(cos[half], lane), partner * A::widen(sin[half], lane))
-                    });
-                }
-            }
-        }
         let target_row = if part.is_cached { slot } else { token };
+        let store = |i: usize, half: usize, words| {
+            store_if(head + (i as u32) < part.heads, place(1, target_row, i, half), A::BYTES, words);
+        };
+        if !part.rotates {
+            return (0..2 * ROTARY_HEADS).for_each(|index| store(index / 2, index % 2, values[index / 2][index % 2]));
+        }
+        let entry = |table: usize, half: u32| {
+            let strides = &params.table_stride_bytes[table];
+            let start = offset(params.tables[table], [batch, row], strides);
+            load_if(true, A::address(start, column + half * params.table_half, strides[2]), A::BYTES)
+        };
+        // The transpose swaps the two sines, and their signs.
+        let (swap, sign) = if params.backward { (1, 1.0) } else { (0, -1.0) };
+        let (cos, sin) = ([entry(0, 0), entry(0, 1)], [entry(1, swap), entry(1, 1 - swap)]);
         for i in 0..ROTARY_HEADS {
             for half in 0..2 {
-                store_if(head + (i as u32) < part.heads, place(1, target_row, i, half), A::BYTES, values[i][half]);
+                let turned = A::round(|lane| {
+                    let sine = A::widen(sin[half], lane) * if half == 0 { sign } else { -sign };
+                    let (own, partner) = (A::widen(values[i][half], lane), A::widen(values[i][1 - half], lane));
+                    own.fma(A::widen(cos[half], lane), partner * sine)
+                });
+                store(i, half, turned);
             }
         }
     }

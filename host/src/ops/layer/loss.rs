@@ -54,14 +54,13 @@ fn run(
     if logits.layout.is_empty() {
         return Ok(());
     }
-    let rows =
-        sizes.share([Some(labels), grad_losses, Some(losses), Some(logits), grad].map(Strided::of), 3, LOSS_SHAPE);
+    let rows = sizes.share([Some(labels), grad_losses, Some(losses), Some(logits)].map(Strided::of), 3, LOSS_SHAPE);
     let slot_bytes = LOSS_SHAPE.threads * 16;
     let room = (call.limits().shared_bytes_per_block.min(kernel.shared_bytes) - COMBINE_BYTES) / slot_bytes;
     let vectors = rows.vector_length / (16 / logits.dtype.bytes() as u32);
     let kept = if grad.is_some() { vectors.div_ceil(1 << rows.group_log2).min(room) } else { 0 };
     let params = CrossEntropy { rows, label_dtype: labels.dtype, ignored, kept, fault: call.error_word()? };
-    let grid = Launch::new([rows::ctas(&rows, LOSS_SHAPE), 1, 1]);
+    let grid = Launch::new([rows::ctas(&rows, LOSS_SHAPE).min(call.limits().multiprocessors), 1, 1]);
     call.launch(kernel, Launch { shared_bytes: COMBINE_BYTES + kept * slot_bytes, ..grid }, &params)
 }
 

@@ -143,7 +143,9 @@ impl<'a> Norm<'a> {
         let (length, mut count, mut shares) = (sizes.length as u32, 0, 0);
         if !input.layout.is_empty() {
             let rows = sizes.share(arrays.map(Strided::of), 0, NORM_BACKWARD_SHAPE);
-            count = rows::ctas(&rows, NORM_BACKWARD_SHAPE).min(call.limits().multiprocessors);
+            // No more CTAs than finish in the same number of rounds.
+            let ctas = rows::ctas(&rows, NORM_BACKWARD_SHAPE);
+            count = ctas.div_ceil(ctas.div_ceil(call.limits().multiprocessors));
             if grad_weight.is_some() {
                 count = (call.scratch_limit() / (4 * sizes.length)).clamp(1, count as usize) as u32;
                 shares = call.scratch(count as usize * sizes.length * 4)?;

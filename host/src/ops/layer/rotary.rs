@@ -1,12 +1,12 @@
 //! Rotary embedding, and the writing of a KV cache.
 
 use super::{Strided, begin, check_sizes, kernel_for};
-use crate::call::Launch;
-use crate::ops::{Index, filling};
+
+use crate::ops::{Index, filling, launch};
 use crate::view::Operand;
 use crate::{Error, Float, Result, Stream, View, ViewMut};
 use ferrogemm_kernels::abi::layer::ROTARY;
-use ferrogemm_kernels::abi::ops::{self, Heads, MAX_STEPS, ROTARY_HEADS, THREADS};
+use ferrogemm_kernels::abi::ops::{self, Heads, MAX_STEPS, ROTARY_HEADS, ROTARY_THREADS};
 use ferrogemm_kernels::abi::{DType, Divisor};
 use std::marker::PhantomData;
 use std::{array, fmt};
@@ -224,6 +224,9 @@ impl<'a> Request<'a> {
         let (table_places, lengths) =
             (tables.each_ref().map(|own| Strided::of(Some(own))), Strided::of(self.lengths.as_ref()));
         let position_places = Strided::of(positions.as_ref());
+        let heads: [_; 3] =
+            array::from_fn(|index| parts[index.min(parts.len() - 1)].lower(batch * tokens * chunks, index < 2));
+        let ctas = |count: usize| heads[..count].iter().map(|part| part.steps.div_ceil(ROTARY_THREADS)).sum();
         let params = ops::Rotary {
             tokens: Divisor::new(tokens as u32),
             half: half as u32,
@@ -240,10 +243,10 @@ impl<'a> Request<'a> {
             fault: call.error_word()?,
             backward: self.backward,
             vector,
-            parts: array::from_fn(|index| parts[index.min(parts.len() - 1)].lower(batch * tokens * chunks, index < 2)),
+            first_ctas: [ctas(1), ctas(2)],
+            parts: heads,
         };
-        let steps = params.parts.iter().fold(0, |most, part| part.steps.max(most));
-        call.launch(kernel, Launch::new([steps.div_ceil(THREADS), parts.len() as u32, 1]), &params)
+        launch(&mut call, kernel, ctas(parts.len()), &params)
     }
 }
 

@@ -142,25 +142,29 @@ def _loss(name: str, tokens: int, width: int, classes: int) -> Row:
 
 
 def _fused(name: str, is_backward: bool, tokens: int, width: int, columns: int) -> Row:
-    x, weights, halves = _random(tokens, width), _random(2 * columns, width) / width**0.5, _random(tokens, 2 * columns)
-    down, results = weights[:columns].view(width, columns), [_random(tokens, own * columns) for own in (2, 1, 2, 1)]
+    x, weights = _random(tokens, width), _random(2 * columns, width) / width**0.5
+    (gate_weight, up_weight), down = weights.chunk(2), weights[:columns].view(width, columns)
+    (gate, up), results = _random(tokens, 2 * columns).chunk(2, 1), _random(2, tokens, 3 * columns)
 
-    def together(both: Tensor, out: Tensor, _: int) -> None:
+    def together(_: int) -> None:
+        first, second, out = results[0].chunk(3, 1)
         if is_backward:
-            _steps.gate_linear_backward(x, down, *halves.chunk(2, 1), *both.chunk(2, 1), out)
+            _steps.gate_linear_backward(x, down, gate, up, first, second, out)
         else:
-            _steps.linear_gate(x, *weights.chunk(2), *both.chunk(2, 1), out)
+            _steps.linear_gate(x, gate_weight, up_weight, first, second, out)
 
-    def apart(both: Tensor, out: Tensor, _: int) -> None:
+    def apart(_: int) -> None:
+        first, second, out = results[1].chunk(3, 1)
         if is_backward:
-            _steps.gate_backward(*halves.chunk(2, 1), matmul(x, down, out=out), *both.chunk(2, 1), out)
+            _steps.gate_backward(gate, up, matmul(x, down, out=out), first, second, out)
         else:
-            _steps.gate(*matmul(x, weights.T, out=both).chunk(2, 1), out)
+            matmul(x, weights.T, out=results[1, :, : 2 * columns])
+            _steps.gate(first, second, out)
 
-    contenders = [partial(together, *results[:2]), partial(apart, *results[2:])]
+    contenders = [together, apart]
     for contender in contenders:
         contender(0)
-    correct = _is_near(results[:2], [own.float() for own in results[2:]])
+    correct = _is_near([results[0]], [results[1].float()])
     seconds, peer_seconds = race(contenders)
     return Row(name, seconds, peer_seconds, correct)
 

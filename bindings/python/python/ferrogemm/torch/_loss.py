@@ -20,6 +20,7 @@ from ._operators import is_our_backward, is_ours, operator, pull_back
 
 Reduction = Literal["mean", "sum", "none"]
 
+_MOST_ROWS = 4096
 # The weight's gradient is rounded after each chunk. With more chunks than this it is kept in float32.
 _MOST_ROUNDINGS = 4
 # Before the loss's own gradient is known, that of the logits is scaled to the top of float16's range.
@@ -63,8 +64,8 @@ def _reference(hidden: Tensor, weight: Tensor, labels: Tensor, ignore_index: int
 
 
 def _chunk_rows(tokens: int) -> int:
-    """Each chunk reads and writes the weight's gradient, which takes about 2048 rows to hide behind its product."""
-    most = max(min(-(-tokens // 2), max(2048, -(-tokens // _MOST_ROUNDINGS)), 4096), 512)
+    """Each chunk reads and writes the weight's gradient, which takes some thousand rows to hide behind its product."""
+    most = max(min(-(-tokens // 2), _MOST_ROWS), 512)
     chunks = max(-(-tokens // most), 1)
     return max(min(-(-tokens // (256 * chunks)) * 256, tokens), 1)
 
@@ -72,7 +73,7 @@ def _chunk_rows(tokens: int) -> int:
 def _new_gradients(hidden: Tensor, weight: Tensor, wants: tuple[bool, ...], is_early: bool) -> Any:
     """One that is not wanted is empty."""
     dtype = torch.float32 if is_early and hidden.dtype == torch.float16 else hidden.dtype
-    is_long = hidden.shape[0] > _MOST_ROUNDINGS * 4096
+    is_long = hidden.shape[0] > _MOST_ROUNDINGS * _MOST_ROWS
     return (
         hidden.new_empty(hidden.shape if wants[0] else 0, dtype=dtype),
         weight.new_empty(weight.shape if wants[1] else 0, dtype=torch.float32 if is_long else dtype),

@@ -23,7 +23,8 @@ def rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tens
     if cos.shape[-2:] != q.shape[-2:]:
         raise ValueError(f"`cos` has the shape {tuple(cos.shape)}; it must end as that of `q`, {tuple(q.shape)}")
     dtype = torch.promote_types(q.dtype, k.dtype)
-    return _turn(*[x if x.dtype == dtype else x.to(dtype) for x in (q, k, cos, sin)], backward=False)
+    q, k, cos, sin = [x if x.dtype == dtype else x.to(dtype) for x in (q, k, cos, sin)]
+    return _turn(q, k, cos, sin, False)
 
 
 def _turn(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, backward: bool) -> tuple[Tensor, Tensor]:
