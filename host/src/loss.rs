@@ -52,8 +52,8 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
 
     /// Writes each token's loss.
     ///
-    /// `chunk` is room for logits, of the sizes `[rows, classes]`: so many tokens are taken at a time. It is fastest with
-    /// 2048 rows or more, each of which starts on 16 bytes.
+    /// `chunk` is room for logits, of the sizes `[rows, classes]`: so many tokens are taken at a time. It is fastest
+    /// with 2048 rows or more, each of which starts on 16 bytes.
     pub fn run(&self, stream: &Stream, mut chunk: ViewMut<T>, mut losses: ViewMut<f32>) -> Result<()> {
         for (first, rows) in self.chunks(&chunk, &losses)? {
             let logits = self.logits(stream, &mut chunk, first, rows)?;
@@ -65,8 +65,8 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
 
     /// Also writes the gradients that are given, from those of the losses, which broadcast to `[tokens]`.
     ///
-    /// Each gradient holds the inputs' type or f32. The weight's is rounded to its type after each chunk, so more than a
-    /// few chunks want f32.
+    /// Each gradient holds the inputs' type or f32. The weight's is rounded to its type after each chunk, so more than
+    /// a few chunks want f32.
     pub fn run_with_gradients<H: Float, W: Float>(
         &self,
         stream: &Stream,
@@ -96,8 +96,8 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
         Ok(())
     }
 
-    /// Checks the arguments, and gives each chunk's first token and its rows. No tokens are one empty chunk, which clears
-    /// the weight's gradient.
+    /// Checks the arguments, and gives each chunk's first token and its rows. No tokens are one empty chunk, which
+    /// clears the weight's gradient.
     fn chunks(
         &self,
         chunk: &ViewMut<T>,

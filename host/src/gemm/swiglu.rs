@@ -14,8 +14,9 @@ use ferrogemm_kernels::abi::layer::SWIGLU_PRODUCTS;
 
 /// `gate = input·gate_weightᵀ` and `up = input·up_weightᵀ`, with their [`ops::swiglu`] in `out`.
 ///
-/// `input` has the sizes `[tokens, width]`, each weight `[columns, width]`, and each result `[tokens, columns]`. They hold
-/// f16, bf16 or f32. It needs the feature `kernels-backward`. Where no gradient needs `gate` and `up`, use [`Gemm::gate`].
+/// `input` has the sizes `[tokens, width]`, each weight `[columns, width]`, and each result `[tokens, columns]`. They
+/// hold f16, bf16 or f32. It needs the feature `kernels-backward`. Where no gradient needs `gate` and `up`, use
+/// [`Gemm::gate`].
 pub fn linear_swiglu<T: Float>(
     stream: &Stream,
     input: View<T>,
@@ -38,8 +39,8 @@ pub fn linear_swiglu<T: Float>(
 
 /// The gradients of `gate` and `up` in `swiglu(gate, up)·weightᵀ`, from `grad`, that of the result.
 ///
-/// `grad` has the sizes `[tokens, width]`, `weight` has `[width, columns]`, and the others `[tokens, columns]`. They hold
-/// f16, bf16 or f32. `out` gets SwiGLU's result again, for the weight's gradient `gradᵀ·out`. It needs the feature
+/// `grad` has the sizes `[tokens, width]`, `weight` has `[width, columns]`, and the others `[tokens, columns]`. They
+/// hold f16, bf16 or f32. `out` gets SwiGLU's result again, for the weight's gradient `gradᵀ·out`. It needs the feature
 /// `kernels-backward`.
 pub fn swiglu_linear_backward<T: Float>(
     stream: &Stream,

@@ -1,8 +1,9 @@
 //! Products that also apply SwiGLU, or its gradients, for training.
 //!
-//! These epilogues store three matrices, and the backward one loads two. At a tile's end that would leave the tensor cores
-//! idle for a third of the time. So a warp only rounds its sums there and parks them, half in shared memory and half in
-//! registers. It works them off in small steps between the next tile's k-blocks, while those are being multiplied:
+//! These epilogues store three matrices, and the backward one loads two. At a tile's end that would leave the tensor
+//! cores idle for a third of the time. So a warp only rounds its sums there and parks them, half in shared memory and
+//! half in registers. It works them off in small steps between the next tile's k-blocks, while those are being
+//! multiplied:
 //!
 //! ```text
 //! tensor cores   tile 0: k-blocks 0 1 2 3 ... | tile 1: k-blocks 0 1 2 3 4 5 ... |

@@ -1,8 +1,8 @@
 //! Cross-entropy: a row's loss is `log Σ exp(x) − x[label]`, whose gradient is the softmax less 1 at the label.
 //!
-//! That takes two passes over a row. The first leaves as much of it as fits in shared memory, for the second. A CTA takes
-//! many rows, and makes the second pass over one together with the first over the next: a slot is emptied while what
-//! will fill it is on its way. So memory is always being read and written.
+//! That takes two passes over a row. The first leaves as much of it as fits in shared memory, for the second. A CTA
+//! takes many rows, and makes the second pass over one together with the first over the next: a slot is emptied while
+//! what will fill it is on its way. So memory is always being read and written.
 
 use super::{Access, Row, Single, Stored, Vector};
 use crate::abi::Fault;
@@ -146,9 +146,9 @@ impl Span {
         }
     }
 
-    /// Takes this thread's logits before `end` into its maximum, and into the sum of their powers relative to that. A NaN
-    /// is lost from the maximum, and reaches the whole row through the sum. Those that are kept take the place of the
-    /// `earlier` row's, whose gradient is stored.
+    /// Takes this thread's logits before `end` into its maximum, and into the sum of their powers relative to that. A
+    /// NaN is lost from the maximum, and reaches the whole row through the sum. Those that are kept take the place of
+    /// the `earlier` row's, whose gradient is stored.
     ///
     /// # Safety
     /// The span is whole `A`s, and the CTA has shared memory for what is kept.

@@ -1,7 +1,7 @@
 //! RMSNorm: `x·weight / √(mean(x²) + ε)` along a row.
 //!
-//! A group of threads holds the first batch of a row in registers while it adds up the squares, so a row of one batch is
-//! read once. Any further batches are read again.
+//! A group of threads holds the first batch of a row in registers while it adds up the squares, so a row of one batch
+//! is read once. Any further batches are read again.
 
 use super::{Access, Row, Single, Stored, Vector};
 use crate::abi::ops::{NORM_SHAPE, RmsNorm, Rows};

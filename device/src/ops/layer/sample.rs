@@ -28,9 +28,9 @@ pub unsafe fn sample<T: Stored>(params: &Sample) {
     let first = segment * params.segment_length;
     let (part, vector_length) = (row.up_to(first + params.segment_length), params.rows.vector_length);
 
-    // SAFETY: segments start on whole vectors, and the whole CTA combines once. Every thread has read the counter before
-    // that barrier, and every CTA has left its candidate before its turn, so the last to take one may read those and
-    // write the counter.
+    // SAFETY: segments start on whole vectors, and the whole CTA combines once. Every thread has read the counter
+    // before that barrier, and every CTA has left its candidate before its turn, so the last to take one may read those
+    // and write the counter.
     unsafe {
         let counter = load_integer(params.counter_dtype, row.has(COUNTER), row.starts[COUNTER]);
         let key = mix(mix(mix(params.seed, 0), counter), row.starts[NUMBER]);

@@ -77,8 +77,8 @@ pub struct RmsNormTargets<'a, T: Element> {
 
 /// The gradients of [`rms_norm`], from that of its output. It needs the feature `kernels-backward`.
 ///
-/// After [`add_rms_norm`], `input` is the sum, and `grad_sum` is the gradient that reaches the sum from elsewhere. It is
-/// added to the input's.
+/// After [`add_rms_norm`], `input` is the sum, and `grad_sum` is the gradient that reaches the sum from elsewhere. It
+/// is added to the input's.
 pub fn rms_norm_backward<T: Float>(
     stream: &Stream,
     input: View<T>,

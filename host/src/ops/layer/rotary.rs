@@ -13,9 +13,9 @@ use std::{array, fmt};
 
 /// Rotary embedding of queries and keys, in one launch, in f16, bf16 or f32.
 ///
-/// They have the axes `[batch, heads, tokens, head size]`, with any strides, and may differ in their heads. As in Llama,
-/// element i of a head's first half and element i of its second are a point `(a, b)`, which becomes
-/// `(a·cos − b·sin, b·cos + a·sin)`. It is computed in f32 and rounded once.
+/// They have the axes `[batch, heads, tokens, head size]`, with any strides, and may differ in their heads. As in
+/// Llama, element i of a head's first half and element i of its second are a point `(a, b)`, which becomes `(a·cos −
+/// b·sin, b·cos + a·sin)`. It is computed in f32 and rounded once.
 ///
 /// Token i takes row i of the tables, unless it has [a position](Self::positions) or its sequence
 /// [a length](Self::key_lengths). The GPU reads those as it runs. A token whose row is out of range is skipped, and the
@@ -30,9 +30,10 @@ use std::{array, fmt};
 /// let (mut q, k, v) = (stream.upload(&[1f32, 2.])?, stream.upload(&[3f32, 4.])?, stream.upload(&[5f32, 6.])?);
 /// let (mut keys, mut values, length) = (stream.zeros(4)?, stream.zeros(4)?, stream.upload(&[2])?);
 /// let (one, cache) = ([1, 1, 1, 2], [1, 1, 2, 2]);
+/// let (key_cache, value_cache) = (keys.view_mut(cache)?, values.view_mut(cache)?);
 /// Rotary::new(cos.view([2, 1])?, sin.view([2, 1])?)
 ///     .key_lengths(length.view([1])?)
-///     .run_into_cache(&stream, q.view_mut(one)?, k.view(one)?, v.view(one)?, keys.view_mut(cache)?, values.view_mut(cache)?)?;
+///     .run_into_cache(&stream, q.view_mut(one)?, k.view(one)?, v.view(one)?, key_cache, value_cache)?;
 /// assert_eq!(stream.download(&q)?, [-2., 1.]);
 /// assert_eq!(stream.download(&keys)?, [0., 0., -4., 3.]);
 /// assert_eq!(stream.download(&values)?, [0., 0., 5., 6.]);
@@ -62,8 +63,8 @@ struct Part<'a> {
 }
 
 impl<'a, T: Float> Rotary<'a, T> {
-    /// The tables have the sizes `[rows, columns]`, or `[batch, rows, columns]` if each sequence has its own. They have a
-    /// column for each point, or, as in `transformers`, for each element of a head.
+    /// The tables have the sizes `[rows, columns]`, or `[batch, rows, columns]` if each sequence has its own. They have
+    /// a column for each point, or, as in `transformers`, for each element of a head.
     pub fn new(cos: View<'a, T>, sin: View<'a, T>) -> Self {
         let request =
             Request { tables: [cos.operand(), sin.operand()], positions: None, lengths: None, backward: false };
@@ -101,8 +102,8 @@ impl<'a, T: Float> Rotary<'a, T> {
         self.request.run(stream, &[Part::in_place("q", q.operand()), Part::in_place("k", k.operand())])
     }
 
-    /// Turns `q` where it is, and writes the turned `k` and the plain `v` to their caches, at the places where the tokens
-    /// [stand](Self::key_lengths). The caches have the axes `[batch, heads, capacity, head size]`.
+    /// Turns `q` where it is, and writes the turned `k` and the plain `v` to their caches, at the places where the
+    /// tokens [stand](Self::key_lengths). The caches have the axes `[batch, heads, capacity, head size]`.
     ///
     /// A token that stands outside them is not written, and the stream's next wait returns [`Error::BadIndex`].
     pub fn run_into_cache(

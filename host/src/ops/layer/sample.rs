@@ -28,9 +28,9 @@ pub fn argmax<T: Float, I: Index>(stream: &Stream, logits: View<T>, out: ViewMut
 
 /// Draws a column of each row, with the chances `softmax(logits / temperature)`. At 0 it is the [`argmax`].
 ///
-/// Each row has a counter, which this call raises by 1. A draw depends only on the logits, the temperature, the seed, the
-/// row's number and its counter, so each launch of one graph draws anew. A decoder's
-/// [key lengths](crate::Attention::key_lengths) can serve as the counters.
+/// Each row has a counter, which this call raises by 1. A draw depends only on the logits, the temperature, the seed,
+/// the row's number and its counter, so each launch of one graph draws anew. A decoder's [key
+/// lengths](crate::Attention::key_lengths) can serve as the counters.
 pub fn sample<T: Float, C: Index, I: Index>(
     stream: &Stream,
     logits: View<T>,
