@@ -58,7 +58,8 @@ pub unsafe fn run<A: Arithmetic, S: Shape, const SUMS: usize>(p: &Params, functi
 /// Whether the main loop needs every register, so that what the epilogue needs is better worked out afresh than kept.
 #[inline(always)]
 fn is_crowded<S: Shape>() -> bool {
-    S::TILE.sum_registers() >= 64 || S::TILE.per_warp()[2] * S::TILE.element_bytes() >= 256
+    let (sums, k_bytes) = (S::TILE.sum_registers(), S::TILE.per_warp()[2] * S::TILE.element_bytes());
+    sums >= 64 || k_bytes >= 256 || (S::TILE.element_bytes() == 2 && sums >= 32 && k_bytes >= 128)
 }
 
 /// This warp's number.
