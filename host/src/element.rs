@@ -3,6 +3,7 @@
 use crate::{Error, F8E4M3, F8E5M2, Result};
 use ferrogemm_kernels::abi::DType;
 use half::{bf16, f16};
+use num_complex::Complex;
 use std::fmt::Debug;
 
 mod sealed {
@@ -10,7 +11,8 @@ mod sealed {
     pub trait Pair<B> {}
 }
 
-/// A type that a [`Buffer`](crate::Buffer) can hold: a [`Float`], an 8-bit float, an integer of 8 to 64 bits, or `bool`.
+/// A type that a [`Buffer`](crate::Buffer) can hold: a [`Float`], an 8-bit float, a [`Complex`] of `f32` or
+/// `f64`, an integer of 8 to 64 bits, or `bool`.
 ///
 /// This trait is sealed.
 pub trait Element: sealed::Sealed + Copy + Default + Debug + PartialEq + Send + Sync + 'static {
@@ -29,7 +31,16 @@ pub trait Float: Element + num_traits::Float {
     fn round_from(value: f64) -> Self;
 }
 
-/// A type that a [`Gemm`](crate::Gemm) can multiply by `B`: a [`Float`] by itself, `i8` by itself, or either 8-bit float
+/// A [`Float`], or a [`Complex`] of `f32` or `f64`.
+///
+/// This trait is sealed.
+pub trait Scalar: Element + sealed::Pair<Self> {}
+
+impl<T: Float> Scalar for T {}
+impl Scalar for Complex<f32> {}
+impl Scalar for Complex<f64> {}
+
+/// A type that a [`Gemm`](crate::Gemm) can multiply by `B`: a [`Scalar`] by itself, `i8` by itself, or either 8-bit float
 /// by either.
 ///
 /// This trait is sealed.
@@ -37,6 +48,8 @@ pub trait Multiplies<B>: Element + sealed::Pair<B> {}
 
 impl<A: Element + sealed::Pair<B>, B> Multiplies<B> for A {}
 impl<T: Float> sealed::Pair<T> for T {}
+impl sealed::Pair<Complex<f32>> for Complex<f32> {}
+impl sealed::Pair<Complex<f64>> for Complex<f64> {}
 impl sealed::Pair<i8> for i8 {}
 impl sealed::Pair<F8E4M3> for F8E4M3 {}
 impl sealed::Pair<F8E5M2> for F8E4M3 {}
@@ -44,7 +57,7 @@ impl sealed::Pair<F8E4M3> for F8E5M2 {}
 impl sealed::Pair<F8E5M2> for F8E5M2 {}
 
 macro_rules! elements {
-    ($($type:ident => $dtype:ident),*) => {$(
+    ($($type:ty => $dtype:ident),*) => {$(
         impl sealed::Sealed for $type {}
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;
@@ -54,7 +67,8 @@ macro_rules! elements {
 
 elements! {
     f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, bool => Bool, F8E4M3 => E4M3, F8E5M2 => E5M2,
-    i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64
+    i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64,
+    Complex<f32> => C32, Complex<f64> => C64
 }
 
 macro_rules! floats {

@@ -76,7 +76,7 @@ pub use attention::Attention;
 pub use attention::backward::AttentionBackward;
 pub use call::{Loan, ScratchAllocator};
 pub use checkpoint::GptqVersion;
-pub use element::{Element, Float, Multiplies};
+pub use element::{Element, Float, Multiplies, Scalar};
 pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};
 pub use gemm::{
@@ -90,6 +90,7 @@ pub use layout::Layout;
 pub use loss::LinearCrossEntropy;
 pub use memory::{Advice, Buffer, HostSlice, HostSliceMut, Location, Managed, Pinned};
 pub use module::{Function, KernelLaunch, Module};
+pub use num_complex::Complex;
 pub use occupancy::{Occupancy, SmResource, occupancy};
 pub use pool::MemoryUsage;
 pub use stream::{Event, Graph, Priority, Stream};

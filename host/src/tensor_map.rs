@@ -58,12 +58,13 @@ impl TensorMapDescription {
             DType::I16 | DType::U16 => 1,
             DType::U32 => 2,
             DType::I32 => 3,
-            DType::U64 => 4,
+            DType::U64 | DType::C32 => 4,
             DType::I64 => 5,
             DType::F16 => 6,
             DType::F32 => 11,
             DType::F64 => 8,
             DType::BF16 => 9,
+            DType::C64 => return Err(Error::invalid("view", "holds Complex<f64>, which is too wide for a tensor map")),
         };
         let code =
             |choices: [u32; 4], bytes| choices.iter().position(|&choice| choice == bytes).map(|code| code as u32);

@@ -157,7 +157,13 @@ fn for_each_panel(view: Operand, room: usize, visit: &mut dyn FnMut(Operand) -> 
 
 /// Untracked, packed memory at `address`, with the type and sizes of `view`.
 fn packed_like(view: &Operand, address: u64) -> Operand<'static> {
-    Operand { dtype: view.dtype, address, layout: Layout::packed(view.layout.sizes()), resource: None }
+    Operand {
+        dtype: view.dtype,
+        address,
+        layout: Layout::packed(view.layout.sizes()),
+        resource: None,
+        is_conjugated: false,
+    }
 }
 
 fn is_pinned(view: &Operand) -> bool {

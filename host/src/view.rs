@@ -1,7 +1,7 @@
 //! Borrowed, strided windows on memory that the GPU can reach.
 
 use crate::resource::Resource;
-use crate::{Element, Error, Layout, Result};
+use crate::{Complex, Element, Error, Layout, Result};
 use ferrogemm_kernels::abi::DType;
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,6 +16,8 @@ pub(crate) struct Operand<'a> {
     pub layout: Layout,
     /// `None` for foreign memory, which is not tracked, and for an empty buffer.
     pub resource: Option<&'a Arc<Resource>>,
+    /// Whether each element stands for the conjugate of what is stored.
+    pub is_conjugated: bool,
 }
 
 impl<'a> Operand<'a> {
@@ -28,7 +30,7 @@ impl<'a> Operand<'a> {
         layout: Layout,
     ) -> Result<Self> {
         layout.check_within(len)?;
-        Ok(Self { dtype, address: base, layout: layout.offset(0), resource }.with_layout(layout))
+        Ok(Self { dtype, address: base, layout: layout.offset(0), resource, is_conjugated: false }.with_layout(layout))
     }
 
     pub fn foreign(dtype: DType, address: u64, layout: Layout) -> Result<Self> {
@@ -47,7 +49,16 @@ impl<'a> Operand<'a> {
                 return Err(Error::invalid("layout", format!("({layout:?}) reaches outside the address space")));
             }
         }
-        Ok(Self { dtype, address, layout: layout.offset(0), resource: None }.with_layout(layout))
+        Ok(Self { dtype, address, layout: layout.offset(0), resource: None, is_conjugated: false }.with_layout(layout))
+    }
+
+    /// Refuses a conjugated view, in an operation that reads what is stored.
+    #[inline]
+    pub fn check_stored(&self) -> Result<()> {
+        match self.is_conjugated {
+            true => Err(Error::invalid("view", "is conjugated, and only a `Gemm` can read such a view")),
+            false => Ok(()),
+        }
     }
 
     /// The same buffer through a layout derived from this one's.
@@ -193,6 +204,17 @@ impl<'a, T: Element> View<'a, T> {
     /// Repeats axes of size 1, and adds leading axes, to fill `sizes` as NumPy does.
     pub fn broadcast(self, sizes: impl AsRef<[usize]>) -> Result<Self> {
         Ok(Self::wrap(self.operand.with_layout(self.layout().broadcast(sizes.as_ref())?)))
+    }
+}
+
+impl<T> View<'_, Complex<T>>
+where
+    Complex<T>: Element,
+{
+    /// The conjugates of the same elements. Only a [`Gemm`](crate::Gemm) can read such a view.
+    #[must_use]
+    pub fn conj(self) -> Self {
+        Self::wrap(Operand { is_conjugated: !self.operand.is_conjugated, ..self.operand })
     }
 }
 

@@ -1,14 +1,15 @@
 //! A call's arguments, and the reference BLAS's rules for them.
 
 use crate::entry::Frame;
-use crate::product::{Matrix, Product, Real};
+use crate::number::Number;
+use crate::product::{Matrix, Product};
 
 // CBLAS's codes. For real numbers, the conjugate transpose is the transpose.
 pub const ROW_MAJOR: i32 = 101;
 pub const COLUMN_MAJOR: i32 = 102;
 pub const NO_TRANSPOSE: i32 = 111;
 pub const TRANSPOSE: i32 = 112;
-const CONJUGATE_TRANSPOSE: i32 = 113;
+pub const CONJUGATE_TRANSPOSE: i32 = 113;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interface {
@@ -44,7 +45,7 @@ pub struct Arguments<T> {
     leading: [i64; 3],
 }
 
-impl<T: Real> Arguments<T> {
+impl<T: Number> Arguments<T> {
     /// # Safety
     /// The frame is that of a GEMM of `T` in this interface, whose integers have 64 bits if `has_64_bits`.
     pub unsafe fn read(frame: Frame, interface: Interface, has_64_bits: bool) -> Self {
@@ -58,7 +59,8 @@ impl<T: Real> Arguments<T> {
             let code = |place| frame.integer::<i32>(place).read();
             let letter = |place| match pointer(place).cast::<u8>().read().to_ascii_uppercase() {
                 b'N' => NO_TRANSPOSE,
-                b'T' | b'C' => TRANSPOSE,
+                b'T' => TRANSPOSE,
+                b'C' => CONJUGATE_TRANSPOSE,
                 _ => 0,
             };
             match interface {
@@ -69,6 +71,14 @@ impl<T: Real> Arguments<T> {
                     scalars: [5, 10].map(|place| pointer(place).cast_const()),
                     matrices: [6, 8, 11].map(pointer),
                     leading: [7, 9, 12].map(|place| integer(pointer(place).cast())),
+                },
+                Interface::Cblas if T::IS_COMPLEX => Self {
+                    layout: code(0),
+                    transposes: [1, 2].map(code),
+                    sizes: [3, 4, 5].map(|place| integer(frame.integer(place))),
+                    scalars: [6, 11].map(|place| pointer(place).cast_const()),
+                    matrices: [7, 9, 12].map(pointer),
+                    leading: [8, 10, 13].map(|place| integer(frame.integer(place))),
                 },
                 Interface::Cblas => Self {
                     layout: code(0),
@@ -105,7 +115,12 @@ impl<T: Real> Arguments<T> {
             let (start, leading) = (self.matrices[index], self.leading[index] as isize);
             let is_row_major = is_row_major != is_transposed;
             let least = if is_row_major { columns } else { rows }.max(1);
-            if leading >= least as isize { Ok(Matrix { start, leading, is_row_major }) } else { Err(name) }
+            let is_conjugated = T::IS_COMPLEX && self.transposes.get(index) == Some(&CONJUGATE_TRANSPOSE);
+            if leading >= least as isize {
+                Ok(Matrix { start, leading, is_row_major, is_conjugated })
+            } else {
+                Err(name)
+            }
         };
         let a = matrix(0, Argument::Lda, of_a, [m, k])?;
         let b = matrix(1, Argument::Ldb, of_b, [k, n])?;

@@ -1,6 +1,7 @@
 //! The GPU: opened by the first call that is large enough, and used by one call at a time.
 
-use crate::product::{Product, Real, Rectangle};
+use crate::number::Number;
+use crate::product::{Product, Rectangle};
 use crate::{reset, settings};
 use ferrogemm::{Error, Gpu};
 use std::borrow::Cow;
@@ -43,7 +44,7 @@ pub struct Declined {
 ///
 /// # Safety
 /// Every element of A, B and C is in host memory, and C is ours to write.
-pub unsafe fn offer<T: Real>(product: &Product<T>) -> Result<(), Declined> {
+pub unsafe fn offer<T: Number>(product: &Product<T>) -> Result<(), Declined> {
     if let Some(reason) = objection(product) {
         return Err(Declined { reason: reason.into(), written: Vec::new() });
     }
@@ -58,7 +59,7 @@ pub unsafe fn offer<T: Real>(product: &Product<T>) -> Result<(), Declined> {
     outcome.map_err(|reason| Declined { reason: reason + after, written })
 }
 
-fn objection<T: Real>(product: &Product<T>) -> Option<&'static str> {
+fn objection<T: Number>(product: &Product<T>) -> Option<&'static str> {
     let is_forked =
         |this| OWNER.compare_exchange(0, this, Ordering::Relaxed, Ordering::Relaxed).is_err_and(|owner| owner != this);
     Some(if !settings::is_worth_sending(product.flops(), product.bytes()) {

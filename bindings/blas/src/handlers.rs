@@ -9,7 +9,13 @@ use std::mem::transmute;
 /// A handler may leave by `longjmp` or an exception, so nothing that needs dropping is alive when one is called.
 pub fn report(routine: &CStr, interface: Interface, bad: Argument) {
     match interface {
-        Interface::Fortran => report_to_fortran(if routine == c"sgemm_" { c"SGEMM " } else { c"DGEMM " }, bad),
+        Interface::Fortran => {
+            let is_this = |name: &&CStr| name.to_bytes()[0].eq_ignore_ascii_case(&routine.to_bytes()[0]);
+            report_to_fortran(
+                [c"SGEMM ", c"DGEMM ", c"CGEMM ", c"ZGEMM "].into_iter().find(is_this).unwrap_or(routine),
+                bad,
+            );
+        }
         Interface::Cblas => report_to_cblas(routine, bad),
     }
 }

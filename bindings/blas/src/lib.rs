@@ -1,4 +1,4 @@
-//! `libferrogemm_blas.so`: BLAS's `sgemm` and `dgemm` on host memory, computed on the GPU.
+//! `libferrogemm_blas.so`: BLAS's `sgemm`, `dgemm`, `cgemm` and `zgemm` on host memory, computed on the GPU.
 //!
 //! A call is caught as it was made (`entry`), read (`arguments`) and offered to the GPU (`device`). Whatever that
 //! declines, valid or not, goes on untouched to the BLAS that its caller would have reached without us (`next`). Where
@@ -11,14 +11,16 @@ mod entry;
 mod handlers;
 mod libraries;
 mod next;
+mod number;
 mod product;
 mod reset;
 mod settings;
 
 use arguments::{Arguments, Interface};
 use entry::Frame;
+use ferrogemm::Complex;
 use next::Next;
-use product::Real;
+use number::Number;
 use std::ffi::CStr;
 
 /// One exported function.
@@ -33,7 +35,7 @@ impl Routine {
     ///
     /// # Safety
     /// The frame is that of a call of this routine, whose pointers are valid as BLAS requires.
-    unsafe fn serve<T: Real>(&self, frame: Frame) -> usize {
+    unsafe fn serve<T: Number>(&self, frame: Frame) -> usize {
         let next = self.next.of_caller(self.name, self.interface, frame.return_address());
         let address = next.map_or(0, |next| next.address);
         // SAFETY: a caller's integers are at least as wide as those of the BLAS that it was built for.
@@ -61,14 +63,14 @@ impl Routine {
         }
         for part in product.without(&declined.written) {
             // SAFETY: a part lies in the product, and `address` is a function of this routine's interface and type.
-            unsafe { if next.is_some() { part.run_in(address, self.interface) } else { part.run_on_cpu() } }
+            unsafe { if next.is_some() { part.run_in(address, self.interface) } else { T::run_on_cpu(&part) } }
         }
         0
     }
 }
 
 macro_rules! export {
-    ($name:ident, $text:literal, $real:ty, $interface:ident) => {
+    ($name:ident, $text:literal, $number:ty, $interface:ident) => {
         /// `C = alpha·op(A)·op(B) + beta·C`, with the parameters that `ferrogemm_blas.h` declares.
         ///
         /// # Safety
@@ -80,7 +82,7 @@ macro_rules! export {
             unsafe extern "C-unwind" fn serve(frame: Frame) -> usize {
                 static ROUTINE: Routine = Routine { name: $text, interface: Interface::$interface, next: Next::new() };
                 // SAFETY: the frame is that of the call of the function around this one.
-                unsafe { ROUTINE.serve::<$real>(frame) }
+                unsafe { ROUTINE.serve::<$number>(frame) }
             }
             entry::trampoline!(serve)
         }
@@ -91,3 +93,7 @@ export!(sgemm_, c"sgemm_", f32, Fortran);
 export!(dgemm_, c"dgemm_", f64, Fortran);
 export!(cblas_sgemm, c"cblas_sgemm", f32, Cblas);
 export!(cblas_dgemm, c"cblas_dgemm", f64, Cblas);
+export!(cgemm_, c"cgemm_", Complex<f32>, Fortran);
+export!(zgemm_, c"zgemm_", Complex<f64>, Fortran);
+export!(cblas_cgemm, c"cblas_cgemm", Complex<f32>, Cblas);
+export!(cblas_zgemm, c"cblas_zgemm", Complex<f64>, Cblas);

@@ -1,28 +1,13 @@
 //! A call whose arguments are in order, and how it runs on the GPU or the CPU.
 
-use crate::arguments::{COLUMN_MAJOR, Interface, NO_TRANSPOSE, ROW_MAJOR, TRANSPOSE};
-use ferrogemm::{Float, Gpu, HostGemm, Layout};
+use crate::arguments::{COLUMN_MAJOR, CONJUGATE_TRANSPOSE, Interface, NO_TRANSPOSE, ROW_MAJOR, TRANSPOSE};
+use crate::number::Number;
+use ferrogemm::{Gpu, HostGemm, Layout};
 use std::mem::transmute;
 use std::ops::Range;
 
 /// Rows and columns of C.
 pub type Rectangle = [Range<usize>; 2];
-
-/// m, k, n; alpha; A and its strides; B and its strides; beta; C and its strides.
-type CpuGemm<T> =
-    unsafe fn(usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize);
-
-pub trait Real: Float + Into<f64> {
-    const CPU_GEMM: CpuGemm<Self>;
-}
-
-impl Real for f32 {
-    const CPU_GEMM: CpuGemm<Self> = matrixmultiply::sgemm;
-}
-
-impl Real for f64 {
-    const CPU_GEMM: CpuGemm<Self> = matrixmultiply::dgemm;
-}
 
 /// Any transpose is already applied. It stays a raw pointer: LAPACK passes interleaved parts of one array, which slices
 /// cannot describe.
@@ -32,17 +17,39 @@ pub struct Matrix<T> {
     /// The leading dimension, which is positive.
     pub leading: isize,
     pub is_row_major: bool,
+    /// BLAS conjugates only what it also transposes.
+    pub is_conjugated: bool,
 }
 
 impl<T> Matrix<T> {
     /// Between rows, and between columns.
-    fn strides(&self) -> [isize; 2] {
+    pub fn strides(&self) -> [isize; 2] {
         if self.is_row_major { [self.leading, 1] } else { [1, self.leading] }
     }
 
     fn starting_at(self, row: usize, column: usize) -> Self {
         let [down, across] = self.strides();
         Self { start: self.start.wrapping_offset(row as isize * down + column as isize * across), ..self }
+    }
+
+    /// The matrix itself or, if it is conjugated, its values in `copy`.
+    ///
+    /// # Safety
+    /// It has these sizes, and its elements can be read.
+    pub unsafe fn resolved(self, [rows, columns]: [usize; 2], copy: &mut Vec<T>, conjugate: impl Fn(T) -> T) -> Self
+    where
+        T: Copy,
+    {
+        if !self.is_conjugated {
+            return self;
+        }
+        copy.clear();
+        // SAFETY: each row and column is in the matrix.
+        copy.extend(
+            (0..rows * columns)
+                .map(|at| conjugate(unsafe { self.starting_at(at / columns, at % columns).start.read() })),
+        );
+        Self { start: copy.as_mut_ptr(), leading: columns.max(1) as isize, is_row_major: true, is_conjugated: false }
     }
 
     /// In bytes: its address, a contiguous row or column, the leading dimension, and its end.
@@ -66,9 +73,9 @@ pub struct Product<T> {
     pub c: Matrix<T>,
 }
 
-impl<T: Real> Product<T> {
+impl<T: Number> Product<T> {
     pub fn flops(&self) -> f64 {
-        self.sizes.iter().fold(2.0, |flops, &size| flops * size as f64)
+        self.sizes.iter().fold(if T::IS_COMPLEX { 8.0 } else { 2.0 }, |flops, &size| flops * size as f64)
     }
 
     /// What would cross the bus.
@@ -104,31 +111,34 @@ impl<T: Real> Product<T> {
         })
     }
 
+    /// Small products that, one after another, do this one.
+    pub fn in_blocks(self) -> impl Iterator<Item = Self> {
+        const SIDE: usize = 512;
+        let [m, n, k] = self.sizes;
+        let along = |size: usize| (0..size.max(1)).step_by(SIDE).map(move |start| (start, SIDE.min(size - start)));
+        let corners = along(m).flat_map(move |rows| along(n).map(move |columns| (rows, columns)));
+        corners.flat_map(move |((row, m), (column, n))| {
+            along(k).map(move |(depth, k)| Self {
+                sizes: [m, n, k],
+                alpha: self.alpha,
+                beta: if depth == 0 { self.beta } else { T::one() },
+                a: self.a.starting_at(row, depth),
+                b: self.b.starting_at(depth, column),
+                c: self.c.starting_at(row, column),
+            })
+        })
+    }
+
     /// # Safety
     /// As the type says, and C shares no element with A or B.
     pub unsafe fn run_on(&self, gpu: &Gpu, written: impl Fn(Rectangle) + Sync) -> ferrogemm::Result<()> {
         let Self { sizes: [m, n, k], a, b, c, .. } = *self;
         // SAFETY: each layout names just its matrix's elements, and only C's are written.
         unsafe {
-            HostGemm::from_raw(
-                a.start,
-                Layout::strided([m, k], a.strides()),
-                b.start,
-                Layout::strided([k, n], b.strides()),
-            )
-            .alpha(self.alpha.into())
-            .beta(self.beta.into())
-            .run_raw_reporting(gpu, c.start, Layout::strided([m, n], c.strides()), written)
+            let (of_a, of_b) = (Layout::strided([m, k], a.strides()), Layout::strided([k, n], b.strides()));
+            let gemm = T::with_factors(HostGemm::from_raw(a.start, of_a, b.start, of_b), self);
+            gemm.run_raw_reporting(gpu, c.start, Layout::strided([m, n], c.strides()), written)
         }
-    }
-
-    /// # Safety
-    /// As the type says.
-    pub unsafe fn run_on_cpu(&self) {
-        let Self { sizes: [m, n, k], alpha, beta, a, b, c } = *self;
-        let [[a0, a1], [b0, b1], [c0, c1]] = [a, b, c].map(|matrix| matrix.strides());
-        // SAFETY: these strides name just each matrix's elements, and the leading dimension keeps C's distinct.
-        unsafe { T::CPU_GEMM(m, k, n, alpha, a.start, a0, a1, b.start, b0, b1, beta, c.start, c0, c1) }
     }
 
     /// Calls another BLAS. It is given integers of 64 bits, whose low halves serve a BLAS of 32.
@@ -141,12 +151,15 @@ impl<T: Real> Product<T> {
         type Fortran<T> = unsafe extern "C" fn(
             &u8, &u8, &usize, &usize, &usize, &T, *mut T, &isize, *mut T, &isize, &T, *mut T, &isize, usize, usize,
         );
-        type Cblas<T> =
-            unsafe extern "C" fn(i32, i32, i32, usize, usize, usize, T, *mut T, isize, *mut T, isize, T, *mut T, isize);
+        /// Alpha and beta are an `F`.
+        type Cblas<T, F> =
+            unsafe extern "C" fn(i32, i32, i32, usize, usize, usize, F, *mut T, isize, *mut T, isize, F, *mut T, isize);
         let Self { sizes: [m, n, k], alpha, beta, a, b, c } = *self;
-        let are_transposed = [a, b].map(|operand| operand.is_row_major != c.is_row_major);
-        let [a_letter, b_letter] = are_transposed.map(|is_transposed| if is_transposed { b'T' } else { b'N' });
-        let [a_code, b_code] = are_transposed.map(|is_transposed| if is_transposed { TRANSPOSE } else { NO_TRANSPOSE });
+        let [(a_letter, a_code), (b_letter, b_code)] = [a, b].map(|operand| match operand.is_row_major == c.is_row_major {
+            true => (b'N', NO_TRANSPOSE),
+            false if operand.is_conjugated => (b'C', CONJUGATE_TRANSPOSE),
+            false => (b'T', TRANSPOSE),
+        });
         let layout = if c.is_row_major { ROW_MAJOR } else { COLUMN_MAJOR };
         // SAFETY: BLAS fixes these signatures, and the arguments describe this product. Fortran's C is column-major.
         unsafe {
@@ -155,7 +168,11 @@ impl<T: Real> Product<T> {
                     &a_letter, &b_letter, &m, &n, &k, &alpha, a.start, &a.leading, b.start, &b.leading, &beta, c.start,
                     &c.leading, 1, 1,
                 ),
-                Interface::Cblas => transmute::<usize, Cblas<T>>(address)(
+                Interface::Cblas if T::IS_COMPLEX => transmute::<usize, Cblas<T, &T>>(address)(
+                    layout, a_code, b_code, m, n, k, &alpha, a.start, a.leading, b.start, b.leading, &beta, c.start,
+                    c.leading,
+                ),
+                Interface::Cblas => transmute::<usize, Cblas<T, T>>(address)(
                     layout, a_code, b_code, m, n, k, alpha, a.start, a.leading, b.start, b.leading, beta, c.start,
                     c.leading,
                 ),

@@ -28,7 +28,7 @@ mod _native {
         swiglu_linear_backward,
     };
     #[pymodule_export]
-    use crate::matmul::matmul;
+    use crate::matmul::{complex_matmul, matmul};
     #[pymodule_export]
     use crate::ops::{copy, may_overlap, quantize, zero_past_groups};
     #[pymodule_export]

@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::operand::{Named, Operand, by_type, with_view};
 use crate::stream::Stream;
-use ferrogemm::{Activation, Element, F8E4M3, F8E5M2, Gemm, Multiplies, Precision, bf16, f16};
+use ferrogemm::{Activation, Complex, Element, F8E4M3, F8E5M2, Gemm, Multiplies, Precision, bf16, f16};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -71,6 +71,34 @@ pub fn matmul(
 ) -> Result<Option<String>> {
     let (queue, (a, b, bias)) = (stream.get().queue(), inputs);
     stream.py().detach(|| serve(queue, (&a, &b, bias.as_ref()), extras.as_ref(), &out, options, explains))
+}
+
+/// The same for complex operands, each of which comes with whether to conjugate it. `factors` are alpha and beta.
+#[pyfunction]
+pub fn complex_matmul(
+    stream: &Bound<Stream>,
+    inputs: ((Operand, bool), (Operand, bool)),
+    factors: [(f64, f64); 2],
+    out: Operand,
+    precision: &str,
+    explains: bool,
+) -> Result<Option<String>> {
+    let (queue, ((a, of_a), (b, of_b))) = (stream.get().queue(), inputs);
+    let ([alpha, beta], precision) =
+        (factors.map(|(re, im)| Complex::new(re, im)), choose("precision", precision, &PRECISIONS)?);
+    stream.py().detach(|| {
+        macro_rules! products {
+            ($($type:ty),+) => {
+                by_type!(a as "a": $($type => {
+                    let (a, b, out) = (a.typed::<$type>("a")?, b.typed::<$type>("b")?, out.typed_mut::<$type>("out")?);
+                    let gemm = Gemm::new(if of_a { a.conj() } else { a }, if of_b { b.conj() } else { b });
+                    let gemm = gemm.complex_alpha(alpha).complex_beta(beta).precision(precision);
+                    Ok(if explains { Some(gemm.explain(queue, out)?) } else { gemm.run(queue, out).map(|()| None)? })
+                }),+)
+            };
+        }
+        products!(Complex<f32>, Complex<f64>)
+    })
 }
 
 /// Queues `out = activation(alpha·a·b + beta·out + bias)`.

@@ -161,7 +161,8 @@ macro_rules! names {
 names! {
     ferrogemm::f16 => "float16", ferrogemm::bf16 => "bfloat16", f32 => "float32", f64 => "float64",
     ferrogemm::F8E4M3 => "float8_e4m3fn", ferrogemm::F8E5M2 => "float8_e5m2", i8 => "int8", u8 => "uint8",
-    i32 => "int32", bool => "bool"
+    i32 => "int32", bool => "bool",
+    ferrogemm::Complex<f32> => "complex64", ferrogemm::Complex<f64> => "complex128"
 }
 
 /// Evaluates the arm for the type that the operand holds. With none, it returns a `TypeError` from the function.

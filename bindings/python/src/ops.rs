@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::operand::{Operand, with_view};
 use crate::stream::Stream;
-use ferrogemm::{F8E4M3, F8E5M2, bf16, f16, ops};
+use ferrogemm::{Complex, F8E4M3, F8E5M2, bf16, f16, ops};
 use pyo3::prelude::*;
 
 /// Whether an input must be copied before this output can be written.
@@ -17,7 +17,7 @@ pub fn may_overlap(input: Operand, out: Operand) -> bool {
 pub fn copy(stream: &Bound<Stream>, source: Operand, out: Operand) -> Result<()> {
     let queue = stream.get().queue();
     stream.py().detach(|| {
-        with_view!(source.view("source") in [f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32], |source| {
+        with_view!(source.view("source") in [f16, bf16, f32, f64, F8E4M3, F8E5M2, i8, i32, Complex<f32>, Complex<f64>], |source| {
             // SAFETY: the package gives both one type, and answers for the memory.
             Ok(queue.copy(source, unsafe { out.view_mut("out") }?)?)
         })

@@ -180,9 +180,3 @@ def test_bad_options_are_named(library, option):
 def test_the_advice_for_mixed_types_loses_nothing(library, dtypes, advice):
     with pytest.raises(TypeError, match=advice):
         matmul(**{name: library.put(np.ones((2, 2)), dtype) for name, dtype in dtypes.items()})
-
-
-def test_the_advice_for_complex_numbers_loses_nothing(library):
-    ones = library.put(np.ones((2, 2)), view=lambda array: array * 1j)
-    with pytest.raises(TypeError, match="real and imaginary parts"):
-        matmul(ones, ones)

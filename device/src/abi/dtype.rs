@@ -20,10 +20,15 @@ pub enum DType {
     Bool,
     E4M3,
     E5M2,
+    /// Only the host knows complex numbers. To a kernel they are pairs of real ones.
+    #[cfg(not(target_os = "cuda"))]
+    C32,
+    #[cfg(not(target_os = "cuda"))]
+    C64,
 }
 
 impl DType {
-    /// Every one, in order.
+    /// Every one that kernels know, in order.
     pub const ALL: [Self; 15] = {
         use DType::*;
         [F16, BF16, F32, F64, I8, U8, I16, U16, I32, U32, I64, U64, Bool, E4M3, E5M2]
@@ -36,7 +41,24 @@ impl DType {
             Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
+            #[cfg(not(target_os = "cuda"))]
+            Self::C32 | Self::C64 => 2 * self.part().bytes(),
         }
+    }
+
+    /// The type of a complex number's parts. Any other type is its own.
+    #[cfg(not(target_os = "cuda"))]
+    pub const fn part(self) -> Self {
+        match self {
+            Self::C32 => Self::F32,
+            Self::C64 => Self::F64,
+            other => other,
+        }
+    }
+
+    #[cfg(not(target_os = "cuda"))]
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C32 | Self::C64)
     }
 
     /// The name that Rust gives it.
@@ -57,6 +79,10 @@ impl DType {
             Self::Bool => "bool",
             Self::E4M3 => "e4m3",
             Self::E5M2 => "e5m2",
+            #[cfg(not(target_os = "cuda"))]
+            Self::C32 => "Complex<f32>",
+            #[cfg(not(target_os = "cuda"))]
+            Self::C64 => "Complex<f64>",
         }
     }
 }

@@ -33,6 +33,8 @@ impl Format {
             DType::F64 => Self::F64,
             DType::E4M3 | DType::E5M2 => Self::Fp8,
             DType::I8 => Self::Int8,
+            #[cfg(not(target_os = "cuda"))]
+            DType::C32 | DType::C64 => return Self::of(dtype.part()),
             DType::U8 | DType::I16 | DType::U16 | DType::I32 | DType::U32 | DType::I64 | DType::U64 | DType::Bool => {
                 return None;
             }

@@ -11,6 +11,7 @@
 
 pub mod add;
 pub mod cast;
+pub mod complex;
 pub mod copy;
 mod group;
 pub mod import;

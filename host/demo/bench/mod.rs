@@ -1,6 +1,7 @@
 //! `gemm-demo bench`: checks and times suites of shapes, beside cuBLAS.
 
 mod cliffs;
+mod complex;
 mod drawn;
 mod formats;
 mod host_cost;
@@ -161,6 +162,9 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     }
     if arguments.suites.contains(&Suite::Quantized) {
         return quantized::run(arguments, emulate);
+    }
+    if arguments.suites.contains(&Suite::Complex) {
+        return complex::run(arguments, emulate);
     }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let select = |&suite: &Suite| (suite, arguments.cases(suite, seed, &custom));

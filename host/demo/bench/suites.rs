@@ -24,6 +24,8 @@ pub enum Suite {
     Tf32,
     /// The shapes of `f32`, in f64
     F64,
+    /// The same shapes in complex f32 and f64, and with `Split`
+    Complex,
     /// e4m3 at 2048³ to 8192³, with accurate and fast sums, per-tensor and per-row scales; and block scales
     Fp8,
     /// int8 at 2048³ to 8192³, with exact i32 results
@@ -117,7 +119,7 @@ impl Suite {
             Self::Training => training(),
             Self::Calls => calls(),
             Self::Custom => custom.to_vec(),
-            Self::Ops | Self::OpsExtra | Self::Host | Self::Quantized => Vec::new(),
+            Self::Ops | Self::OpsExtra | Self::Host | Self::Quantized | Self::Complex => Vec::new(),
         }
     }
 }

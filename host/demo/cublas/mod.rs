@@ -101,16 +101,59 @@ impl Cublas {
         Ok(Some(Work::Graph(timing::capture(stream, queue)?)))
     }
 
-    fn queue(&self, stream: &Stream, work: &Work, call: usize) -> Result<()> {
+    /// Gives the handle this stream, and returns the driver's name for it.
+    fn enter(&self, stream: &Stream) -> Result<Handle> {
         let (Self { api, handle, .. }, raw) = (self, stream.as_raw().cast());
-        // SAFETY: only `peers` makes work, from addresses that hold its operands while it runs. The handle is given
-        // the borrowed stream first, and the workspace lives as long as the handle.
-        unsafe {
-            if self.stream.replace(raw) != raw {
+        if self.stream.replace(raw) != raw {
+            // SAFETY: the stream is alive, and the workspace lives as long as the handle.
+            unsafe {
                 // Setting the stream makes cuBLAS forget its workspace.
                 call!(api, cublasSetStream_v2(*handle, raw))?;
                 call!(api, cublasSetWorkspace_v2(*handle, self.workspace, WORKSPACE_BYTES))?;
             }
+        }
+        Ok(raw)
+    }
+
+    /// Queues a product of square, row-major, complex matrices, whose parts are in `dtype`.
+    ///
+    /// # Safety
+    /// The addresses hold A, B and the output, and nothing else uses them while the work runs.
+    pub unsafe fn complex(
+        &self,
+        stream: &Stream,
+        dtype: Dtype,
+        side: usize,
+        transposed: [bool; 2],
+        [a, b, c]: [u64; 3],
+    ) -> Result<()> {
+        /// cuBLAS's complex numbers are aligned to their size.
+        #[repr(align(16))]
+        struct Aligned<T>([T; 2]);
+        static ZERO: Aligned<f64> = Aligned([0.0; 2]);
+        static ONE_F32: Aligned<f32> = Aligned([1.0, 0.0]);
+        static ONE_F64: Aligned<f64> = Aligned([1.0, 0.0]);
+        let (t, compute, one): (_, _, *const _) = match dtype {
+            Dtype::F64 => (api::COMPLEX_F64, api::COMPUTE_F64, ONE_F64.0.as_ptr().cast()),
+            _ => (api::COMPLEX_F32, api::COMPUTE_F32, ONE_F32.0.as_ptr().cast()),
+        };
+        let (zero, n, [ta, tb]) = (ZERO.0.as_ptr().cast(), side as i32, transposed.map(i32::from));
+        let algorithm = api::DEFAULT_ALGORITHM;
+        self.enter(stream)?;
+        // SAFETY: the sizes are those of the matrices, and the scalars are static.
+        unsafe {
+            call!(
+                self.api,
+                cublasGemmEx(self.handle, tb, ta, n, n, n, one, b, t, n, a, t, n, zero, c, t, n, compute, algorithm)
+            )
+        }
+    }
+
+    fn queue(&self, stream: &Stream, work: &Work, call: usize) -> Result<()> {
+        let (handle, raw) = (&self.handle, self.enter(stream)?);
+        // SAFETY: only `peers` makes work, from addresses that hold its operands while it runs. The handle has the
+        // borrowed stream.
+        unsafe {
             match work {
                 Work::Plain(product) => self.gemm_ex(product, call),
                 Work::Planned(product, plan) => plan.run(raw, product, call),

@@ -2,6 +2,7 @@
 
 mod header;
 mod npy;
+mod parts;
 mod range;
 mod shapes;
 
@@ -12,9 +13,10 @@ use crate::{
     session::Session,
     table,
 };
-use ferrogemm::{Float, Gemm, bf16, f16};
+use ferrogemm::{Complex, Float, Gemm, bf16, f16};
 use ferrogemm_oracle::{Arithmetic, Expected, Product, Sample};
 use npy::{Array, describe};
+use parts::Parts;
 use range::{Peak, Rounded};
 use shapes::Shapes;
 use std::{fs, path::PathBuf};
@@ -35,7 +37,7 @@ pub struct Arguments {
     /// Where to write the product
     #[arg(short, long, value_name = "C.npy")]
     output: PathBuf,
-    /// The type to multiply in; a bf16 product is written as f32 [default: the wider of the files' types]
+    /// The type to multiply in, or that of a complex number's parts; a bf16 product is written as f32 [default: the wider of the files' types]
     #[arg(long, value_parser = Dtype::floats())]
     dtype: Option<Dtype>,
     /// The arithmetic for f32
@@ -66,6 +68,13 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         Job { files, shapes, dtype, precision: arguments.precision, output: &arguments.output },
         Session::open(emulate)?,
     );
+    if job.files.iter().any(|file| file.parts() == 2) {
+        return match dtype {
+            Dtype::F32 => job.run::<Complex<f32>, Complex<f32>>(&session, dtype),
+            Dtype::F64 => job.run::<Complex<f64>, Complex<f64>>(&session, dtype),
+            _ => Err(Failure::Input(format!("complex numbers have no parts in {dtype}; use --dtype f32 or f64"))),
+        };
+    }
     match dtype {
         Dtype::F16 => job.run::<f16, f16>(&session, Dtype::F16),
         // NumPy has no bf16, so the sums are written as they are.
@@ -83,19 +92,19 @@ fn wider_dtype(files: &[Array; 2]) -> Result<Dtype> {
 }
 
 impl Job<'_> {
-    fn run<T: Float, O>(mut self, session: &Session, written: Dtype) -> Result<()>
+    fn run<T: Parts, O>(mut self, session: &Session, written: Dtype) -> Result<()>
     where
-        O: Float + npyz::AutoSerialize,
+        O: Parts + npyz::AutoSerialize,
     {
-        self.check_room(session, written)?;
-        let a = Rounded::<T>::read(&mut self.files[0], &self.shapes.a, self.dtype)?;
-        let b = Rounded::<T>::read(&mut self.files[1], &self.shapes.b, self.dtype)?;
+        self.check_room(session, written, T::COUNT as f64)?;
+        let a = Rounded::<T::Part>::read(&mut self.files[0], &self.shapes.a, self.dtype, T::COUNT)?;
+        let b = Rounded::<T::Part>::read(&mut self.files[1], &self.shapes.b, self.dtype, T::COUNT)?;
         let (shapes, stream) = (&self.shapes, &session.stream);
         if session.is_emulated() && 2.0 * shapes.out_elements() as f64 * shapes.k as f64 > SLOW_EMULATED_FLOPS {
             eprintln!("This product is large for the emulator, and may take minutes or more.");
         }
 
-        let (device_a, device_b) = (stream.upload(&a.values)?, stream.upload(&b.values)?);
+        let (device_a, device_b) = (stream.upload(&T::join(&a.values))?, stream.upload(&T::join(&b.values))?);
         let mut device_out = stream.zeros::<O>(shapes.out_elements())?;
         Gemm::new(device_a.view(shapes.a.layout())?, device_b.view(shapes.b.layout())?)
             .precision(self.precision.library())
@@ -104,24 +113,26 @@ impl Job<'_> {
 
         check(shapes, self.precision.arithmetic(self.dtype), &a.values, &b.values, &product)?;
         range::check_product(shapes, [&a, &b], &product, self.dtype)?;
-        let not_finite = product.iter().filter(|value| !value.is_finite()).count();
+        let not_finite = product.iter().filter(|value| !value.peak().as_f64().is_finite()).count();
         if not_finite > 0 {
             eprintln!("{not_finite} elements are infinite or NaN, as the operands hold such values.");
         }
         npy::write(self.output, &shapes.result, &product)?;
         let [a, b, result] = [&self.files[0].shape, &self.files[1].shape, &shapes.result].map(|shape| describe(shape));
-        println!("Multiplied {a} by {b} in {}. Wrote {result} of {written} to {}.", self.dtype, self.output.display());
+        let [dtype, written] = [self.dtype, written].map(|part| format!("{}{part}", ["", "complex "][T::COUNT - 1]));
+        println!("Multiplied {a} by {b} in {dtype}. Wrote {result} of {written} to {}.", self.output.display());
         Ok(())
     }
 
     /// The operands and the product must fit on the device, and on the host too.
-    fn check_room(&self, session: &Session, written: Dtype) -> Result<()> {
+    fn check_room(&self, session: &Session, written: Dtype, parts: f64) -> Result<()> {
         let operands: f64 = self.files.iter().map(|file| file.elements() as f64 * self.dtype.bytes() as f64).sum();
-        let needed = operands + self.shapes.out_elements() as f64 * written.bytes() as f64;
+        let needed = parts * (operands + self.shapes.out_elements() as f64 * written.bytes() as f64);
         // The checks keep a peak for each row and column, and one of each in f64. The emulator's memory is the host's.
         let Shapes { a, b, k, .. } = &self.shapes;
         let checks = (a.vectors() + b.vectors()) as f64 * size_of::<Peak>() as f64 + 16.0 * *k as f64;
-        let on_host = checks + if session.is_emulated() { 2.0 * needed } else { needed };
+        let on_host =
+            checks + 2.0 * (parts - 1.0) * operands + if session.is_emulated() { 2.0 * needed } else { needed };
         let places = [("the device", needed, Some(session.memory_bytes()?)), ("the host", on_host, free_host_bytes())];
         for (place, needed, room) in places {
             if let Some(room) = room.filter(|&room| needed > room) {
@@ -145,7 +156,7 @@ fn free_host_bytes() -> Option<f64> {
 }
 
 /// Compares the first, the last and some random elements with an f64 reference.
-fn check<T: Float, O: Float>(shapes: &Shapes, arithmetic: Arithmetic, a: &[T], b: &[T], product: &[O]) -> Result<()> {
+fn check<T: Float, O: Parts>(shapes: &Shapes, arithmetic: Arithmetic, a: &[T], b: &[T], product: &[O]) -> Result<()> {
     let Some(last) = product.len().checked_sub(1) else { return Ok(()) };
     let mut random = fastrand::Rng::with_seed(1);
     for offset in
@@ -158,19 +169,28 @@ fn check<T: Float, O: Float>(shapes: &Shapes, arithmetic: Arithmetic, a: &[T], b
             first[index.len() - from_end] = 0;
             (if shapes.k == 0 { 0 } else { operand.offset(&first) }, operand.k_stride())
         });
-        let row = |[_, _, step]: [usize; 3]| a[in_a + step * a_step].as_f64();
-        let column = |[_, step, _]: [usize; 3]| b[in_b + step * b_step].as_f64();
-        let terms = (0..shapes.k).map(|step| row([step; 3]) * column([step; 3]));
-        let (sum, mass) = terms.fold((0.0, 0.0), |(sum, mass), term| (sum + term, mass + term.abs()));
-        let expected = Expected::sum::<T>(sum, mass, shapes.k);
-        // The bound is for finite numbers. Where the operands hold others, or a sum may overflow, there is none.
-        let largest_sum = if size_of::<T>() == 8 { f64::MAX } else { f32::MAX.into() };
-        let bounded = mass < largest_sum / 2.0 && sum.abs() + expected.bound::<O>() < O::max_value().as_f64();
-        let dot = Product { arithmetic, ..Product::new(shapes.k, &row, &column) };
-        if bounded && dot.reference::<T>(Sample::all([1; 3])).check(|_| product[offset]).is_err() {
-            let got = product[offset].as_f64();
-            return Err(Failure::Wrong(format!("the product is wrong at {index:?}: {got}, not {sum}")));
+        // Each part of a complex result is a real sum of twice as many terms.
+        for (part, parts, k) in (0..O::COUNT).map(|part| (part, O::COUNT, O::COUNT * shapes.k)) {
+            let row = |[_, _, step]: [usize; 3]| a[(in_a + step / parts * a_step) * parts + step % parts].as_f64();
+            let column = |[_, step, _]: [usize; 3]| {
+                let value = b[(in_b + step / parts * b_step) * parts + (step + part) % parts].as_f64();
+                if step % parts > part { -value } else { value }
+            };
+            let terms = (0..k).map(|step| row([step; 3]) * column([step; 3]));
+            let (sum, mass) = terms.fold((0.0, 0.0), |(sum, mass), term| (sum + term, mass + term.abs()));
+            let (expected, got) = (Expected::sum::<T>(sum, mass, k), product[offset].part(part));
+            // The bound is for finite numbers. Where the operands hold others, or a sum may overflow, there is none.
+            let largest_sum = if size_of::<T>() == 8 { f64::MAX } else { f32::MAX.into() };
+            let bounded = mass < largest_sum / 2.0 && sum.abs() + expected.bound::<O::Part>() < largest::<O::Part>();
+            let dot = Product { arithmetic, ..Product::new(k, &row, &column) };
+            if bounded && dot.reference::<T>(Sample::all([1; 3])).check(|_| got).is_err() {
+                return Err(Failure::Wrong(format!("the product is wrong at {index:?}: {}, not {sum}", got.as_f64())));
+            }
         }
     }
     Ok(())
+}
+
+fn largest<T: Float>() -> f64 {
+    T::max_value().as_f64()
 }

@@ -6,7 +6,7 @@ use crate::{
     failure::{Failure, Result},
     number::Dtype,
 };
-use ferrogemm::f16;
+use ferrogemm::{Complex, f16};
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use std::{
 
 const LONGEST_RANK: usize = 8;
 
-type Take<'a> = dyn FnMut(f64) -> Result<()> + 'a;
+type Take<'a> = dyn FnMut(Complex<f64>) -> Result<()> + 'a;
 
 /// A file whose header has been read.
 pub struct Array {
@@ -42,7 +42,12 @@ impl Array {
             DType::Plain(plain) if is_supported(plain.type_char(), plain.size_field()) => {
                 (plain.type_char(), plain.size_field())
             }
-            other => return Err(refuse(format!("holds {}, not floats of 16 to 64 bits or integers", other.descr()))),
+            other => {
+                return Err(refuse(format!(
+                    "holds {}, not real or complex floats of 16 to 64 bits, or integers",
+                    other.descr()
+                )));
+            }
         };
         let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
         if !(1..=LONGEST_RANK).contains(&shape.len()) {
@@ -58,9 +63,15 @@ impl Array {
         Ok(Self { path: path.to_owned(), shape, header, kind, element_bytes, reader })
     }
 
-    /// `None` for integers and bools.
+    /// How many real numbers an element has.
+    pub fn parts(&self) -> usize {
+        if self.kind == TypeChar::Complex { 2 } else { 1 }
+    }
+
+    /// The type of those. `None` for integers and bools.
     pub fn dtype(&self) -> Option<Dtype> {
-        let is_this = |dtype: &Dtype| self.kind == TypeChar::Float && dtype.bytes() as u64 == self.element_bytes;
+        let is_float = matches!(self.kind, TypeChar::Float | TypeChar::Complex);
+        let is_this = |dtype: &Dtype| is_float && (dtype.bytes() * self.parts()) as u64 == self.element_bytes;
         [Dtype::F16, Dtype::F32, Dtype::F64].into_iter().find(is_this)
     }
 
@@ -77,25 +88,31 @@ impl Array {
     pub fn for_each(&mut self, take: &mut Take) -> Result<()> {
         match (self.kind, self.element_bytes) {
             (TypeChar::Float, 2) => self.widened(f16::to_f64, take),
-            (TypeChar::Float, 4) => self.widened::<f32>(f64::from, take),
-            (TypeChar::Float, _) => self.widened::<f64>(f64::from, take),
-            (TypeChar::Int, 1) => self.widened::<i8>(f64::from, take),
-            (TypeChar::Int, 2) => self.widened::<i16>(f64::from, take),
-            (TypeChar::Int, 4) => self.widened::<i32>(f64::from, take),
+            (TypeChar::Float, 4) => self.widened::<f32, _>(f64::from, take),
+            (TypeChar::Float, _) => self.widened::<f64, _>(f64::from, take),
+            (TypeChar::Complex, 8) => self.widened(|z: Complex<f32>| Complex::new(f64::from(z.re), z.im.into()), take),
+            (TypeChar::Complex, _) => self.widened(|z: Complex<f64>| z, take),
+            (TypeChar::Int, 1) => self.widened::<i8, _>(f64::from, take),
+            (TypeChar::Int, 2) => self.widened::<i16, _>(f64::from, take),
+            (TypeChar::Int, 4) => self.widened::<i32, _>(f64::from, take),
             (TypeChar::Int, _) => self.widened(|value: i64| value as f64, take),
-            (TypeChar::Uint, 1) => self.widened::<u8>(f64::from, take),
-            (TypeChar::Uint, 2) => self.widened::<u16>(f64::from, take),
-            (TypeChar::Uint, 4) => self.widened::<u32>(f64::from, take),
+            (TypeChar::Uint, 1) => self.widened::<u8, _>(f64::from, take),
+            (TypeChar::Uint, 2) => self.widened::<u16, _>(f64::from, take),
+            (TypeChar::Uint, 4) => self.widened::<u32, _>(f64::from, take),
             (TypeChar::Uint, _) => self.widened(|value: u64| value as f64, take),
-            _ => self.widened::<bool>(f64::from, take),
+            _ => self.widened::<bool, _>(f64::from, take),
         }
     }
 
-    fn widened<S: npyz::Deserialize>(&mut self, widen: impl Fn(S) -> f64, take: &mut Take) -> Result<()> {
+    fn widened<S, W>(&mut self, widen: impl Fn(S) -> W, take: &mut Take) -> Result<()>
+    where
+        S: npyz::Deserialize,
+        W: Into<Complex<f64>>,
+    {
         let blame = |error| Failure::in_file(&self.path, when_short(error, "is truncated: its data ends early"));
         let file = NpyFile::with_header(self.header.clone(), &mut self.reader);
         for stored in file.data().map_err(|error| blame(io::Error::other(error)))? {
-            take(widen(stored.map_err(blame)?))?;
+            take(widen(stored.map_err(blame)?).into())?;
         }
         match self.reader.fill_buf().map_err(blame)? {
             [] => Ok(()),
@@ -107,7 +124,9 @@ impl Array {
 fn is_supported(kind: TypeChar, bytes: u64) -> bool {
     matches!(
         (kind, bytes),
-        (TypeChar::Float, 2 | 4 | 8) | (TypeChar::Int | TypeChar::Uint | TypeChar::Bool, 1 | 2 | 4 | 8)
+        (TypeChar::Float, 2 | 4 | 8)
+            | (TypeChar::Complex, 8 | 16)
+            | (TypeChar::Int | TypeChar::Uint | TypeChar::Bool, 1 | 2 | 4 | 8)
     )
 }
 

@@ -5,6 +5,7 @@
 
 use super::{
     npy::Array,
+    parts::Parts,
     shapes::{Operand, Shapes},
 };
 use crate::{
@@ -28,7 +29,7 @@ pub struct Peak {
 
 /// An operand in the type that it is multiplied in.
 pub struct Rounded<T> {
-    /// In the file's own order.
+    /// In the file's own order. In a complex product, each has two parts.
     pub values: Vec<T>,
     /// By [`Operand::vector_at`].
     peaks: Vec<Peak>,
@@ -39,15 +40,15 @@ pub struct Rounded<T> {
 
 impl<T: Float> Rounded<T> {
     /// Reads the file's data, and rounds it to `T`, which `dtype` names.
-    pub fn read(file: &mut Array, operand: &Operand, dtype: Dtype) -> Result<Self> {
+    pub fn read(file: &mut Array, operand: &Operand, dtype: Dtype, parts: usize) -> Result<Self> {
         let (path, tolerance) = (file.path.clone(), MOST_EPSILONS * T::epsilon().as_f64());
         let refuse = |value: f64, fault: &str| {
             Failure::in_file(&path, format!("holds {value:e}, which is too {fault} for {dtype}; {}", advice(dtype)))
         };
-        let (mut values, mut lost_any) = (Vec::with_capacity(file.elements()), false);
+        let (mut values, mut lost_any) = (Vec::with_capacity(file.elements() * parts), false);
         let mut peaks = vec![Peak::default(); operand.vectors()];
-        file.for_each(&mut |value| {
-            let (rounded, peak) = (T::round_from(value), &mut peaks[operand.vector_at(values.len())]);
+        let mut take = |value: f64| {
+            let (rounded, peak) = (T::round_from(value), &mut peaks[operand.vector_at(values.len() / parts)]);
             values.push(rounded);
             if !value.is_finite() {
                 peak.has_nan_or_infinity = true;
@@ -57,7 +58,8 @@ impl<T: Float> Rounded<T> {
             (peak.largest, peak.loss) = (peak.largest.max(value.abs()), peak.loss.max(loss));
             lost_any |= loss > tolerance * value.abs();
             if rounded.is_finite() { Ok(()) } else { Err(refuse(value, "large")) }
-        })?;
+        };
+        file.for_each(&mut |z| [z.re, z.im][..parts].iter().copied().try_for_each(&mut take))?;
         if let Some(peak) = peaks.iter().find(|peak| peak.loss > tolerance * peak.largest) {
             return Err(refuse(peak.largest, "small"));
         }
@@ -74,7 +76,7 @@ fn advice(dtype: Dtype) -> &'static str {
 }
 
 /// Fails if finite operands gave an element that is not, or if a whole row or column of the product underflowed.
-pub fn check_product<T, O: Float>(
+pub fn check_product<T, P: Float, O: Parts<Part = P>>(
     shapes: &Shapes,
     operands: [&Rounded<T>; 2],
     product: &[O],
@@ -87,8 +89,8 @@ pub fn check_product<T, O: Float>(
     let refuse =
         |fault: &str| Err(Failure::Input(format!("the product is too {fault} for {dtype}; {}", advice(dtype))));
     // Below this, half the step between subnormal numbers is more than `MOST_EPSILONS` of the value.
-    let least = O::min_positive_value().as_f64() / (2.0 * MOST_EPSILONS);
-    let is_tiny = |value: &O| value.as_f64().abs() < least;
+    let least = P::min_positive_value().as_f64() / (2.0 * MOST_EPSILONS);
+    let is_tiny = |value: &O| value.peak().as_f64().abs() < least;
     // Results may also be tiny because they cancel, or because an operand is zero. That is no underflow.
     let lost_any = operands.iter().any(|operand| operand.lost_any);
     let may_underflow = |own: &Peak, other: &Rounded<T>| {
@@ -101,7 +103,7 @@ pub fn check_product<T, O: Float>(
         let (rows, columns) = (shapes.a.vectors_of(&first), shapes.b.vectors_of(&first));
         let (row, column) = (|i: usize| &a.peaks[rows(i)], |j: usize| &b.peaks[columns(j)]);
         let is_finite_at = |at: usize| !row(at / n).has_nan_or_infinity && !column(at % n).has_nan_or_infinity;
-        if matrix.iter().enumerate().any(|(at, value)| !value.is_finite() && is_finite_at(at)) {
+        if matrix.iter().enumerate().any(|(at, value)| !value.peak().is_finite() && is_finite_at(at)) {
             return refuse("large");
         }
         if (0..m).any(|i| matrix[i * n..][..n].iter().all(is_tiny) && may_underflow(row(i), b))

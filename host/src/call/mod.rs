@@ -68,6 +68,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn reads(&mut self, operand: &Operand) -> Result<()> {
+        operand.check_stored()?;
         operand.resource.map_or(Ok(()), |resource| self.uses(resource, Access::Read))
     }
 
@@ -84,6 +85,7 @@ impl<'a> Call<'a> {
 
     /// Records a use by work that other code will queue after this call.
     pub fn lends(&mut self, operand: &Operand, access: Access) -> Result<()> {
+        operand.check_stored()?;
         operand.resource.map_or(Ok(()), |resource| self.track(resource, access, OPEN_ENDED))
     }
 

@@ -126,7 +126,7 @@ impl Request<'_> {
         let (dtype, has_own) = (self.a.dtype, self.epilogue.is_some());
         // A user's epilogue and groups along k have no kernels for the faster modes of f32.
         let precision = if has_own || self.k_groups.is_some() { Precision::Full } else { self.precision };
-        let vanishes = |factor: f64| if dtype == DType::F64 { factor == 0.0 } else { factor as f32 == 0.0 };
+        let vanishes = |factor: f64| if dtype.part() == DType::F64 { factor == 0.0 } else { factor as f32 == 0.0 };
         let k = if vanishes(self.alpha) { 0 } else { dimension(&self.a, 0).0 };
 
         let mut operands = [None; MATRICES];

@@ -1,5 +1,6 @@
 //! Matrix multiplication: [`validate`] and [`lower`], [`plan`], then [`launch`].
 
+mod complex;
 pub(crate) mod gated;
 pub(crate) mod ladder;
 pub(crate) mod launch;
@@ -71,6 +72,8 @@ pub(crate) struct Request<'a> {
     precision: Precision,
     alpha: f64,
     beta: f64,
+    /// The imaginary parts of alpha and beta.
+    pub imaginary: [f64; 2],
     activation: Activation,
     pub epilogue: Option<Applied<'a>>,
     rung: Option<Rung>,
@@ -91,6 +94,7 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
             precision: Precision::Full,
             alpha: 1.0,
             beta: 0.0,
+            imaginary: [0.0; 2],
             activation: Activation::Identity,
             epilogue: None,
             rung: None,
@@ -100,13 +104,13 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
 
     /// Scales the product; 1 by default. If it rounds to 0 in the type of the sums, the operands are not read.
     pub fn alpha(mut self, alpha: f64) -> Self {
-        self.request.alpha = alpha;
+        (self.request.alpha, self.request.imaginary[0]) = (alpha, 0.0);
         self
     }
 
     /// Scales what the output held; 0 by default. If it rounds to 0 in the type of the sums, the output is not read.
     pub fn beta(mut self, beta: f64) -> Self {
-        self.request.beta = beta;
+        (self.request.beta, self.request.imaginary[1]) = (beta, 0.0);
         self
     }
 
@@ -292,21 +296,16 @@ impl<'a, A: Multiplies<B>, B: Element> Gemm<'a, A, B> {
 
     /// Says, for people to read, which kernels [`run`](Self::run) would choose and why. It queues nothing.
     pub fn explain<O: Element>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<String> {
-        let mut problems = self.request.lower(&out.operand())?;
-        let call = stream.begin()?;
-        let text = match self.request.rung {
-            Some(rung) => ladder::explain(&call, rung, problems)?,
-            None => problems.next().map(|problem| {
-                let (problem, scratch_limit) = gated::main_launch(&problem, call.scratch_limit());
-                plan::explain(&problem, call.limits(), scratch_limit)
-            }),
-        };
+        let text = self.request.explain(stream, &out.operand())?;
         Ok(text.unwrap_or_else(|| "The output is empty, so nothing runs.".into()))
     }
 
     /// Plans the product and loads its kernels, which the first [`run`](Self::run) would otherwise wait for. It queues
     /// nothing.
     pub fn preload<O: Element>(&self, stream: &Stream, out: ViewMut<'_, O>) -> Result<()> {
+        if A::DTYPE.is_complex() {
+            return self.request.preload_complex(stream, &out.operand());
+        }
         let problems = self.request.lower(&out.operand())?;
         match self.request.rung {
             Some(rung) => ladder::preload(&mut stream.begin()?, rung, problems),
@@ -325,7 +324,25 @@ impl<A, B> fmt::Debug for Gemm<'_, A, B> {
 }
 
 impl Request<'_> {
+    fn explain(&self, stream: &Stream, out: &Operand) -> Result<Option<String>> {
+        if self.a.dtype.is_complex() {
+            return self.explain_complex(stream, out);
+        }
+        let mut problems = self.lower(out)?;
+        let call = stream.begin()?;
+        match self.rung {
+            Some(rung) => ladder::explain(&call, rung, problems),
+            None => Ok(problems.next().map(|problem| {
+                let (problem, scratch_limit) = gated::main_launch(&problem, call.scratch_limit());
+                plan::explain(&problem, call.limits(), scratch_limit)
+            })),
+        }
+    }
+
     fn run(&self, stream: &Stream, out: &Operand) -> Result<()> {
+        if self.a.dtype.is_complex() {
+            return self.run_complex(stream, out);
+        }
         let (mut call, problems) = self.begin(stream, out)?;
         match self.rung {
             Some(rung) => ladder::launch(&mut call, rung, problems),

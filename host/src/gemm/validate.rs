@@ -101,7 +101,7 @@ impl Request<'_> {
         let (precision, dtype) = (self.precision, self.a.dtype);
         let (suits, types) = match precision {
             Precision::Full => return Ok(()),
-            Precision::Split | Precision::Tf32 => (dtype == DType::F32, "f32"),
+            Precision::Split | Precision::Tf32 => (dtype.part() == DType::F32, "f32"),
             Precision::FastAccumulation => (matches!(dtype, DType::E4M3 | DType::E5M2), "fp8"),
         };
         if !suits {

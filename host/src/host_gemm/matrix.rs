@@ -55,7 +55,13 @@ impl<'a, T: Element> Matrix<'a, T> {
         let (slice_address, layout) = match len {
             Some(len) => layout.check_within(len).map(|()| (address, layout))?,
             None => {
-                Operand::foreign(T::DTYPE, address as u64, layout)?;
+                // Only the GPU needs a complex number to be aligned beyond its parts.
+                let aligned = if address.is_multiple_of(align_of::<T>()) {
+                    address / size_of::<T>() * size_of::<T>()
+                } else {
+                    address
+                };
+                Operand::foreign(T::DTYPE, aligned as u64, layout)?;
                 // The slice starts at the lowest element, which negative strides put before the pointer.
                 let lowest = layout.reach()?.map_or(0, |(lowest, _)| lowest as isize);
                 let start = layout.start().wrapping_sub(lowest as usize);

@@ -9,7 +9,7 @@ mod pipeline;
 mod tests;
 mod tiling;
 
-use crate::{Error, Float, Gpu, Layout, Result};
+use crate::{Complex, Error, Gpu, Layout, Result, Scalar};
 use matrix::{Matrix, Unchecked};
 use pipeline::Job;
 use std::marker::PhantomData;
@@ -56,12 +56,14 @@ pub struct HostGemm<'a, T> {
     a: Unchecked,
     b: Unchecked,
     operands: PhantomData<&'a [T]>,
-    alpha: f64,
-    beta: f64,
+    alpha: Complex<f64>,
+    beta: Complex<f64>,
+    /// Of A and B.
+    conjugates: [bool; 2],
     memory_limit: Option<usize>,
 }
 
-impl<'a, T: Float> HostGemm<'a, T> {
+impl<'a, T: Scalar> HostGemm<'a, T> {
     /// The product of `a`, which its layout makes m×k, and `b`, which is k×n.
     pub fn new(a: &'a [T], a_layout: impl Into<Layout>, b: &'a [T], b_layout: impl Into<Layout>) -> Self {
         Self::of(
@@ -96,17 +98,18 @@ impl<'a, T: Float> HostGemm<'a, T> {
     }
 
     fn of(a: Unchecked, b: Unchecked) -> Self {
-        Self { a, b, operands: PhantomData, alpha: 1.0, beta: 0.0, memory_limit: None }
+        let (alpha, beta) = (Complex::ONE, Complex::ZERO);
+        Self { a, b, operands: PhantomData, alpha, beta, conjugates: [false; 2], memory_limit: None }
     }
 
     /// Scales the product; 1 by default. With 0, the operands are not read.
     pub fn alpha(self, alpha: f64) -> Self {
-        Self { alpha, ..self }
+        Self { alpha: alpha.into(), ..self }
     }
 
     /// Scales what the output held; 0 by default. With 0, the output is not read.
     pub fn beta(self, beta: f64) -> Self {
-        Self { beta, ..self }
+        Self { beta: beta.into(), ..self }
     }
 
     /// The most GPU memory to allocate, scratch included: at least 64 KiB. It stays in the GPU's pool afterwards. A
@@ -121,7 +124,7 @@ impl<'a, T: Float> HostGemm<'a, T> {
     /// Computes the product, on streams and threads of its own, and returns when `out` holds it.
     ///
     /// After an [`Error::Driver`], part of `out` may have been written. Any other error leaves it as it was.
-    pub fn run<'s, O: Float>(&'s self, gpu: &Gpu, out: &'s mut [O], out_layout: impl Into<Layout>) -> Result<()> {
+    pub fn run<'s, O: Scalar>(&'s self, gpu: &Gpu, out: &'s mut [O], out_layout: impl Into<Layout>) -> Result<()> {
         // SAFETY: the slice is ours to write.
         unsafe { self.run_into::<O>(gpu, Unchecked::new(out.as_mut_ptr(), Some(out.len()), out_layout), None) }
     }
@@ -131,7 +134,7 @@ impl<'a, T: Float> HostGemm<'a, T> {
     /// # Safety
     /// Every element of the output is in host memory that may be written, is valid unless beta is 0, is no element of
     /// an operand, and is touched by nothing else during the call.
-    pub unsafe fn run_raw<O: Float>(&self, gpu: &Gpu, out: *mut O, out_layout: impl Into<Layout>) -> Result<()> {
+    pub unsafe fn run_raw<O: Scalar>(&self, gpu: &Gpu, out: *mut O, out_layout: impl Into<Layout>) -> Result<()> {
         // SAFETY: the output's elements are valid, writable and ours alone, as this function requires.
         unsafe { self.run_into::<O>(gpu, Unchecked::new(out, None, out_layout), None) }
     }
@@ -143,7 +146,7 @@ impl<'a, T: Float> HostGemm<'a, T> {
     ///
     /// # Safety
     /// As for [`run_raw`](Self::run_raw).
-    pub unsafe fn run_raw_reporting<O: Float>(
+    pub unsafe fn run_raw_reporting<O: Scalar>(
         &self,
         gpu: &Gpu,
         out: *mut O,
@@ -156,7 +159,7 @@ impl<'a, T: Float> HostGemm<'a, T> {
 
     /// # Safety
     /// As for [`run_raw`](Self::run_raw).
-    unsafe fn run_into<'s, O: Float>(&'s self, gpu: &Gpu, out: Unchecked, written: Option<Written>) -> Result<()> {
+    unsafe fn run_into<'s, O: Scalar>(&'s self, gpu: &Gpu, out: Unchecked, written: Option<Written>) -> Result<()> {
         let (a, b, out) = (Matrix::new("a", self.a)?, Matrix::new("b", self.b)?, Matrix::new_mut("out", out)?);
         let ([m, k], [b_rows, n]) = (a.sizes(), b.sizes());
         if b_rows != k {
@@ -187,13 +190,14 @@ impl<'a, T: Float> HostGemm<'a, T> {
         if m == 0 || n == 0 {
             return Ok(());
         }
-        let job = |a: Matrix<'s, T>, b: Matrix<'s, T>, out: Matrix<'s, O>, written| {
+        let job = |a: Matrix<'s, T>, b: Matrix<'s, T>, out: Matrix<'s, O>, conjugates, written| {
             let shape = Shape {
-                sizes: [a.sizes()[0], b.sizes()[1], if self.alpha == 0.0 { 0 } else { k }],
+                sizes: [a.sizes()[0], b.sizes()[1], if self.alpha == Complex::ZERO { 0 } else { k }],
                 operand_bytes: size_of::<T>(),
                 out_bytes: size_of::<O>(),
                 column_major: [a.is_column_major(), b.is_column_major(), out.is_column_major()],
-                reads_out: self.beta != 0.0,
+                reads_out: self.beta != Complex::ZERO,
+                is_complex: T::DTYPE.is_complex(),
             };
             Job {
                 gpu,
@@ -203,13 +207,15 @@ impl<'a, T: Float> HostGemm<'a, T> {
                 out,
                 alpha: self.alpha,
                 beta: self.beta,
+                conjugates,
                 written,
             }
         };
         // The transposed product holds B and streams A, which may move longer rows or columns.
         let turned = written.map(|written| move |[rows, columns]: [Range<usize>; 2]| written([columns, rows]));
-        let plain = job(a, b, out, written);
-        let transposed = job(b.t(), a.t(), out.t(), turned.as_ref().map(|turned| turned as Written));
+        let [of_a, of_b] = self.conjugates;
+        let plain = job(a, b, out, [of_a, of_b], written);
+        let transposed = job(b.t(), a.t(), out.t(), [of_b, of_a], turned.as_ref().map(|turned| turned as Written));
         let job = if transposed.tiling.seconds() < plain.tiling.seconds() { transposed } else { plain };
         beside_captures(
             gpu,
@@ -218,8 +224,28 @@ impl<'a, T: Float> HostGemm<'a, T> {
     }
 }
 
+impl<T> HostGemm<'_, Complex<T>>
+where
+    Complex<T>: Scalar,
+{
+    /// As [`alpha`](Self::alpha), for a factor that is not real.
+    pub fn complex_alpha(self, alpha: Complex<f64>) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// As [`beta`](Self::beta), for a factor that is not real.
+    pub fn complex_beta(self, beta: Complex<f64>) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Whether to multiply the conjugate of `a`, and whether that of `b`.
+    pub fn conjugate(self, a: bool, b: bool) -> Self {
+        Self { conjugates: [a, b], ..self }
+    }
+}
+
 /// Runs a job's launches in as much memory as can be spared, and gives back all but `kept_bytes`.
-fn run_in_free_memory<T: Float, O: Float>(job: Job<T, O>, kept_bytes: usize) -> Result<()> {
+fn run_in_free_memory<T: Scalar, O: Scalar>(job: Job<T, O>, kept_bytes: usize) -> Result<()> {
     // Asking the driver what is free takes longer than a small product.
     let memory = (job.tiling.bytes() > kept_bytes / 2).then(|| job.gpu.memory()).transpose()?;
     let spare_bytes = memory.map(|memory| (memory.free + memory.pooled).saturating_sub(memory.in_use) / 2);

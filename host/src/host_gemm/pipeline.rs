@@ -8,7 +8,8 @@ use super::mover::{Direction, Mover};
 use super::tiling::{Launch, Step, Tiling};
 use super::{Written, spawn};
 use crate::driver::{OUT_OF_MEMORY, UNKNOWN};
-use crate::{Buffer, Error, Float, Gemm, Gpu, Result, Stream};
+use crate::view::Operand;
+use crate::{Buffer, Complex, Error, Gemm, Gpu, Result, Scalar, Stream, View};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvError, Sender, channel};
@@ -22,8 +23,10 @@ pub(super) struct Job<'a, T, O> {
     pub a: Matrix<'a, T>,
     pub b: Matrix<'a, T>,
     pub out: Matrix<'a, O>,
-    pub alpha: f64,
-    pub beta: f64,
+    pub alpha: Complex<f64>,
+    pub beta: Complex<f64>,
+    /// Of A and B.
+    pub conjugates: [bool; 2],
     pub written: Option<Written<'a>>,
 }
 
@@ -43,7 +46,7 @@ enum Stop {
     Starved,
 }
 
-impl<T: Float, O: Float> Job<'_, T, O> {
+impl<T: Scalar, O: Scalar> Job<'_, T, O> {
     /// Only [`Error::Driver`] leaves the output partly written.
     pub fn run(&self) -> Result<()> {
         let has_written = AtomicBool::new(false);
@@ -99,12 +102,12 @@ impl<T: Float, O: Float> Job<'_, T, O> {
         })
     }
 
-    fn slot<E: Float>(&self, stream: &Stream, matrix: usize) -> Result<Slot<E>> {
+    fn slot<E: Scalar>(&self, stream: &Stream, matrix: usize) -> Result<Slot<E>> {
         (0..self.tiling.blocks_in_slot(matrix)).map(|_| stream.zeros(self.tiling.block_len(matrix))).collect()
     }
 
     /// Joins stages in a circle, with a matrix's slots waiting for the first.
-    fn ring<E: Float, const STAGES: usize>(&self, stream: &Stream, matrix: usize) -> Result<[Link<E>; STAGES]> {
+    fn ring<E: Scalar, const STAGES: usize>(&self, stream: &Stream, matrix: usize) -> Result<[Link<E>; STAGES]> {
         let mut links = [(); STAGES].map(|()| channel()).map(|(to, from)| Link { from, to });
         for _ in 0..self.tiling.slots[matrix] {
             links[0].pass_on(self.slot(stream, matrix)?);
@@ -168,16 +171,23 @@ impl<T: Float, O: Float> Job<'_, T, O> {
         partials: &mut Slot<f32>,
     ) -> Result<()> {
         for Launch { blocks: [of_a, of_b, (block, place)], is_first, is_last } in self.tiling.launches(step) {
-            let (a, b) =
-                (a[of_a.1].view(self.a.device_layout(&of_a.0))?, b[of_b.1].view(self.b.device_layout(&of_b.0))?);
-            let (gemm, layout) = (Gemm::new(a, b).alpha(self.alpha), self.out.device_layout(&block));
-            let continuing = |first_beta: f64| gemm.beta(if is_first { first_beta } else { 1.0 });
+            let views =
+                [a[of_a.1].view(self.a.device_layout(&of_a.0))?, b[of_b.1].view(self.b.device_layout(&of_b.0))?];
+            let [a, b] =
+                [0, 1].map(|i| View::<T>::new(Operand { is_conjugated: self.conjugates[i], ..views[i].operand() }));
+            let with_beta = |beta: Complex<f64>| {
+                let mut gemm = Gemm::new(a, b).alpha(self.alpha.re).beta(beta.re);
+                gemm.request.imaginary = [self.alpha.im, beta.im];
+                gemm
+            };
+            let continuing = |first_beta| with_beta(if is_first { first_beta } else { Complex::ONE });
+            let layout = self.out.device_layout(&block);
             let results = results[place].view_mut(layout)?;
             match partials.get_mut(place) {
                 None => continuing(self.beta).run(stream, results)?,
-                Some(partial) if !is_last => continuing(0.0).run(stream, partial.view_mut(layout)?)?,
+                Some(partial) if !is_last => continuing(Complex::ZERO).run(stream, partial.view_mut(layout)?)?,
                 // As a bias, the earlier sums join the last ones before the one rounding.
-                Some(partial) => gemm.beta(self.beta).bias(partial.view(layout)?).run(stream, results)?,
+                Some(partial) => with_beta(self.beta).bias(partial.view(layout)?).run(stream, results)?,
             }
         }
         stream.synchronize()

@@ -32,6 +32,7 @@ pub(super) struct Shape {
     pub out_bytes: usize,
     pub column_major: [bool; 3],
     pub reads_out: bool,
+    pub is_complex: bool,
 }
 
 impl Shape {
@@ -85,7 +86,8 @@ const AXES: [[usize; 2]; 3] = [[0, 2], [2, 1], [0, 1]];
 impl Tiling {
     /// For a product with an output, and a limit of at least 64 KiB. Each tile is one block.
     pub fn choose(shape: Shape, limit_bytes: usize) -> Self {
-        let scratch_bytes = (limit_bytes / 32).min(256 << 20);
+        // A complex product repacks one operand.
+        let scratch_bytes = (limit_bytes / if shape.is_complex { 8 } else { 32 }).min(256 << 20);
         let budget = limit_bytes - scratch_bytes - STREAM_BYTES;
         // A cube with this side fits, whatever the types.
         let (least, grain) = match (budget / 128).isqrt() {
@@ -220,6 +222,7 @@ impl Tiling {
         let [m, n, k] = self.shape.sizes.map(|size| size as f64);
         let [a, b, out] = [0, 1, 2].map(|matrix| self.transfer_seconds(matrix));
         let flops = if self.shape.operand_bytes == 2 { HALF_FLOPS } else { OTHER_FLOPS };
+        let flops = if self.shape.is_complex { flops / 4.0 } else { flops };
         let steps = passes * columns * depths;
         let step = 2.0 * m * n * k / flops / steps + HANDOVER_SECONDS;
 
@@ -294,14 +297,22 @@ mod tests {
     use std::collections::HashSet;
 
     fn shape(sizes: [usize; 3], bytes: usize, reads_out: bool) -> Shape {
-        Shape { sizes, operand_bytes: bytes, out_bytes: bytes, column_major: [false, true, false], reads_out }
+        Shape {
+            sizes,
+            operand_bytes: bytes,
+            out_bytes: bytes,
+            column_major: [false, true, false],
+            reads_out,
+            is_complex: bytes == 16,
+        }
     }
 
     #[test]
     fn steps_cover_the_product_within_the_limit() {
         let sizes = [0, 1, 9, 100, 333];
         let all = sizes[1..].iter().flat_map(|&m| sizes[1..].iter().flat_map(move |&n| sizes.map(|k| [m, n, k])));
-        for (sizes, (bytes, limit)) in all.flat_map(|s| [(2, 64 << 10), (8, 64 << 10), (4, 300 << 10)].map(|c| (s, c)))
+        for (sizes, (bytes, limit)) in
+            all.flat_map(|s| [(2, 64 << 10), (8, 64 << 10), (16, 64 << 10), (4, 300 << 10)].map(|c| (s, c)))
         {
             let tiling = Tiling::choose(shape(sizes, bytes, bytes == 8), limit);
             assert!(tiling.bytes() <= limit, "{tiling:?}");

@@ -120,8 +120,16 @@ impl Module {
             return Err(Error::invalid("values", format!("has {} bytes, and `{name}` {bytes}", size_of_val(values))));
         }
         let layout = Layout::packed([values.len()]);
-        stream
-            .write(values, ViewMut::new(Operand { dtype: T::DTYPE, address, layout, resource: Some(&self.resource) })?)
+        stream.write(
+            values,
+            ViewMut::new(Operand {
+                dtype: T::DTYPE,
+                address,
+                layout,
+                resource: Some(&self.resource),
+                is_conjugated: false,
+            })?,
+        )
     }
 
     fn loaded(&self) -> &cust::module::Module {
@@ -214,9 +222,10 @@ impl<'a> KernelLaunch<'a> {
             parameters.push(match argument {
                 Argument::TensorMap(mapped) => mapped.encode(&mut call, index)?,
                 Argument::Value { pointer, .. } => pointer.cast_mut(),
-                Argument::View(Operand { address, resource, .. }, access) => {
-                    resource.map_or(Ok(()), |resource| call.uses(resource, *access))?;
-                    std::ptr::from_ref(address).cast_mut().cast()
+                Argument::View(view, access) => {
+                    view.check_stored()?;
+                    view.resource.map_or(Ok(()), |resource| call.uses(resource, *access))?;
+                    std::ptr::from_ref(&view.address).cast_mut().cast()
                 }
             });
         }

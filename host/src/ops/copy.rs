@@ -107,6 +107,10 @@ impl Matrices {
     fn find(nest: &Nest<2>, bytes: usize) -> Option<Self> {
         let across = nest.axes().iter().rposition(|axis| axis.stride_bytes[0] == bytes as i64)?;
         let (rows, columns) = (nest.inner(), nest.axes()[across]);
+        // The kernels for transposes have no element of 16 bytes.
+        if bytes > 8 {
+            return None;
+        }
         if across == 0 || rows.stride_bytes[1] != bytes as i64 || rows.size * columns.size < Self::FEWEST_ELEMENTS {
             return None;
         }

@@ -14,6 +14,7 @@
 //! # Ok(()) }
 //! ```
 
+mod complex;
 mod copy;
 mod elementwise;
 mod indexed;
@@ -27,6 +28,7 @@ mod softmax;
 mod split;
 mod strips;
 
+pub(crate) use complex::Rewrite;
 pub(crate) use copy::{copy_strided, load_copies};
 pub use layer::*;
 pub use past_groups::zero_past_groups;

@@ -174,6 +174,8 @@ impl<'a> Quantization<'a> {
             | DType::I32
             | DType::U32
             | DType::I64
+            | DType::C32
+            | DType::C64
             | DType::U64 => unreachable!("only those three are `Quantized`"),
         };
         let phases: &[Phase] = if shared { &[Phase::Measure, Phase::Convert] } else { &[Phase::Both] };

@@ -1,5 +1,5 @@
 use crate::Folder;
-use ferrogemm::f16;
+use ferrogemm::{Complex, f16};
 use std::fs;
 
 /// A file as `numpy.save` writes it.
@@ -41,6 +41,14 @@ fn either_order_and_either_byte_order_give_the_wider_type() {
     let columns_first = [1.0f64, 4.0, 2.0, 5.0, 3.0, 6.0].into_iter().flat_map(f64::to_be_bytes);
     let got = product::<f64>(npy(">f8", true, "(2, 3)", columns_first), f32_file("(3, 2)", &ONE_TO_SIX), "");
     assert_eq!(got, (vec![2, 2], vec![22.0, 28.0, 49.0, 64.0]));
+}
+
+#[test]
+fn one_complex_operand_makes_the_product_complex() {
+    let z = || npy("<c8", false, "(3,)", ONE_TO_SIX.into_iter().flat_map(f32::to_le_bytes));
+    assert_eq!(product::<Complex<f32>>(z(), z(), "").1, [Complex::new(-21.0, 88.0)]);
+    let real = f64_file("(2, 3)", &[1.0, 0.0, 0.0, 0.0, 1.0, -2.0]);
+    assert_eq!(product::<Complex<f64>>(real, z(), "").1, [Complex::new(1.0, 2.0), Complex::new(-7.0, -8.0)]);
 }
 
 #[test]
@@ -134,7 +142,8 @@ fn bad_files_are_refused_by_their_cause_and_the_old_output_stays() {
         (f32_file("()", &[1.0]), "", "0 dimensions"),
         (f32_file("(3, 2)", &ONE_TO_SIX), "", "inner sizes are 2 and 3"),
         (f32_file("(3, 1, 3)", &[0.0; 9]), "", "batch sizes 3 and 2"),
-        (npy("<c8", false, "(1, 3)", [0; 24]), "", "'<c8'"),
+        (npy("<c32", false, "(1, 3)", [0; 96]), "", "'<c32'"),
+        (npy("<c8", false, "(1, 3)", [0; 24]), "--dtype f16", "no parts in f16"),
         (npy("|O", false, "(1, 3)", [0; 24]), "", "'|O'"),
         (npy("|O8", false, "(1L, 3L)", [0; 24]), "", "'|O'"),
         (npy("<i4", false, "(1, 3)", [0; 12]), "", "--dtype"),

@@ -80,6 +80,11 @@ pub static LONG_SOFTMAX: [Kernel<LongSoftmax>; 4] =
     for_floats!("softmax_long", SOFTMAX_THREADS, WARP_SLOT_BYTES, LongSoftmax, softmax::long);
 pub static GATHER: Kernel<Indexed> = op!("gather", THREADS, 0, Indexed, indexed::transfer::<false>);
 pub static SCATTER: Kernel<Indexed> = op!("scatter", THREADS, 0, Indexed, indexed::transfer::<true>);
+/// For parts in f32, and in f64.
+pub static COMPLEX: [Kernel<Repack>; 2] = [
+    op!("complex_f32", THREADS, 0, Repack, ferrogemm_device::ops::complex::repack::<f32>),
+    op!("complex_f64", THREADS, 0, Repack, ferrogemm_device::ops::complex::repack::<f64>),
+];
 pub static ZERO_PAST_GROUPS: Kernel<PastGroups> =
     op!("zero_past_groups", THREADS, 0, PastGroups, ferrogemm_device::ops::past_groups::zero);
 pub static QUANTIZE: [Kernel<Quantize>; 4] = [
@@ -109,5 +114,5 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let sums = all(&ADD).chain(all(&REDUCE)).chain(all(&SOFTMAX)).chain(all(&LONG_SOFTMAX));
     let single =
         [&COPY_UNITS.entry, &GATHER.entry, &SCATTER.entry, &CLAIM.entry, &SPLIT_HALVES.entry, &CHECK_RANGE.entry];
-    copies.chain(sums).chain(all(&QUANTIZE)).chain([&ZERO_PAST_GROUPS.entry]).chain(single)
+    copies.chain(sums).chain(all(&QUANTIZE)).chain(all(&COMPLEX)).chain([&ZERO_PAST_GROUPS.entry]).chain(single)
 }

@@ -4,6 +4,7 @@
 
 mod array;
 mod calls;
+mod complex;
 mod edges;
 mod errors;
 mod extremes;
@@ -37,6 +38,7 @@ pub fn cases() -> Vec<Case> {
         ("ladder", ladder::cases()),
         ("large", large::cases()),
         ("properties", properties::cases()),
+        ("complex", complex::cases()),
         ("edges", edges::cases()),
         ("extremes", extremes::cases()),
         ("scales", scales::cases()),

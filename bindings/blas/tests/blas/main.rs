@@ -70,6 +70,7 @@ impl Folder {
         for (name, text) in [
             ("ferrogemm_blas.h", include_str!("../../include/ferrogemm_blas.h")),
             ("caller.c", include_str!("caller.c")),
+            ("complex.c", include_str!("complex.c")),
             ("gpu.h", include_str!("gpu.h")),
             ("loader.c", include_str!("loader.c")),
             ("plug_in.c", include_str!("plug_in.c")),
@@ -123,7 +124,8 @@ impl Folder {
 }
 
 #[test]
-fn only_the_four_functions_are_exported() {
+fn only_the_gemms_are_exported() {
     let symbols = run(Command::new("nm").args(["--dynamic", "--defined-only", "--just-symbols"]).arg(library())).stdout;
-    assert_eq!(symbols.lines().collect::<Vec<_>>(), ["cblas_dgemm", "cblas_sgemm", "dgemm_", "sgemm_"]);
+    let gemms = ["cblas_cgemm", "cblas_dgemm", "cblas_sgemm", "cblas_zgemm", "cgemm_", "dgemm_", "sgemm_", "zgemm_"];
+    assert_eq!(symbols.lines().collect::<Vec<_>>(), gemms);
 }

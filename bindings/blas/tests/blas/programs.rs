@@ -158,3 +158,11 @@ fn a_global_capture_survives_calls_from_its_own_thread_and_from_another() {
 fn calls_use_the_gpu_after_the_program_has_reset_it() {
     assert_eq!(Folder::with_caller(&["ferrogemm_blas"]).run("reset", &[EVERYTHING]).places(), [8, 0, 0]);
 }
+
+#[test]
+fn complex_products_are_right_on_the_device_and_with_no_other_blas() {
+    let folder = Folder::new();
+    folder.compile("complex.c -o program -lm -lferrogemm_blas");
+    assert_eq!(folder.run("", &[EVERYTHING]).places(), [2, 0, 0]);
+    assert_eq!(folder.run("", &[]).places(), [0, 0, 2]);
+}

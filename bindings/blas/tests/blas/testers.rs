@@ -81,3 +81,27 @@ fn cblas_sgemm() {
 fn cblas_dgemm() {
     check("xdcblat3", "din3", "cblas_dgemm", "cblas_dgemm", &LAYOUTS);
 }
+
+#[test]
+#[ignore = "needs Debian's libblas-test"]
+fn cgemm() {
+    check("xblat3c", "cblat3.in", "cgemm_", "CGEMM", &[""]);
+}
+
+#[test]
+#[ignore = "needs Debian's libblas-test"]
+fn cblas_cgemm() {
+    check("xccblat3", "cin3", "cblas_cgemm", "cblas_cgemm", &LAYOUTS);
+}
+
+#[test]
+#[ignore = "needs Debian's libblas-test"]
+fn zgemm() {
+    check("xblat3z", "zblat3.in", "zgemm_", "ZGEMM", &[""]);
+}
+
+#[test]
+#[ignore = "needs Debian's libblas-test"]
+fn cblas_zgemm() {
+    check("xzcblat3", "zin3", "cblas_zgemm", "cblas_zgemm", &LAYOUTS);
+}

@@ -29,8 +29,8 @@ def matmul(
     b: Any,
     *,
     out: Array | None = None,
-    alpha: float = 1.0,
-    beta: float = 0.0,
+    alpha: complex = 1.0,
+    beta: complex = 0.0,
     bias: Any = None,
     activation: Activation | None = None,
     precision: Precision | None = None,
@@ -48,11 +48,11 @@ def matmul(
     and `torch.compile`. For a tensor subclass, layout, mode or transform, PyTorch's own operators do the work.
 
     Args:
-        a, b: Two arrays of one float type, of any two fp8 types, or of int8. Beside a float16 or bfloat16 `a`, `b`
+        a, b: Two arrays of one float or complex type, of any two fp8 types, or of int8. Beside a float16 or bfloat16 `a`, `b`
             and the gate may be `weights.T`, of `Weights`.
         out: Receives the result. Beside 16-bit operands it may hold float32, and beside 8-bit ones float16, bfloat16
             or float32. Without it, fp8 gives float32, and int8 gives int32 unless an option below needs float32.
-        alpha: Scales the product.
+        alpha: Scales the product. A complex product takes only this, `beta`, `out` and `precision`.
         beta: Scales what `out` held. If it is zero, `out` is not read.
         bias: Broadcasts to the result. It may hold the same float types as `out`.
         activation: "gelu" is the erf form.
@@ -119,8 +119,8 @@ def explain(
     b: Any,
     *,
     out: Any = None,
-    alpha: float = 1.0,
-    beta: float = 0.0,
+    alpha: complex = 1.0,
+    beta: complex = 0.0,
     bias: Any = None,
     activation: Activation | None = None,
     precision: Precision | None = None,
@@ -294,7 +294,7 @@ def are_tensors(first: object, *others: object) -> bool:
         if isinstance(array, torch.Tensor):
             from .torch._dispatch import are_plain
 
-            if not are_plain((array,)) or array.is_neg():
+            if not are_plain((array,)) or array.is_neg() or array.is_conj():
                 raise TypeError(
                     f"only PyTorch can read one of the arrays, a {type(array).__name__} that is not plain strided"
                     " memory; make all of the arrays tensors"

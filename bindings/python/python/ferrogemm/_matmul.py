@@ -10,8 +10,8 @@ from ._libraries.call import Call
 from ._operand import Operand, Shape, broadcast_batches, with_advice
 from ._weights import Stored, Weights, operand_of
 
-# alpha, beta, the activation and the precision.
-Options = tuple[float, float, str, str]
+# alpha, beta, the activation and the precision. The factors may be complex if the operands are.
+Options = tuple[Any, Any, str, str]
 
 
 class Extras(NamedTuple):
@@ -70,6 +70,8 @@ def multiply(
     queue: Any = _native.matmul
     if has_weights:
         queue, extras = _with_weights(b, extras or Extras()), extras and extras._replace(gate=None)
+    elif left.dtype.startswith("complex"):
+        queue = _with_conjugates(call.is_conjugated(a), call.is_conjugated(b))
     if extras:
         arrays = extras._replace(groups=as_int32(extras.groups))._asdict().items()
         extras = Extras(*(None if array is None else call.read(name, array) for name, array in arrays))
@@ -96,6 +98,21 @@ def multiply(
         _native.zero_past_groups(call.stream, groups, target)
     call.finish()
     return call.result(out) if is_new else out
+
+
+def _with_conjugates(of_a: bool, of_b: bool) -> Any:
+    """What stands in for `_native.matmul` with complex operands."""
+
+    def queue(
+        stream: _native.Stream, inputs: Any, extras: Extras | None, out: Operand, options: Options, explains: bool
+    ) -> str | None:
+        (a, b, bias), (alpha, beta, activation, precision) = inputs, options
+        if bias or activation != "identity" or any(extras or ()):
+            raise ValueError("a complex product takes only `out`, `alpha`, `beta` and `precision`")
+        factors = [(factor.real, factor.imag) for factor in map(complex, (alpha, beta))]
+        return _native.complex_matmul(stream, ((a, of_a), (b, of_b)), factors, out, precision, explains)
+
+    return queue
 
 
 def _with_weights(b: Weights, extras: Extras) -> Any:

@@ -18,6 +18,8 @@ DTYPES = {
     "bfloat16": (4, 16),
     "float32": (2, 32),
     "float64": (2, 64),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
 }
 
 
@@ -25,11 +27,11 @@ def unknown_dtype(name: str, dtype: object) -> TypeError:
     """The error for a type that no call takes. Its advice never drops a part of the values."""
     label = str(dtype).removeprefix("torch.")
     if label.startswith(("complex", "the DLPack type 5 ")):
-        advice = "multiply the real and imaginary parts separately"
+        advice = "products take complex64 and complex128"
     elif label.startswith(("int", "uint")):
         advice = "float64 holds integers exactly up to 2**53"
     else:
-        advice = "it takes float16, bfloat16, float32 and float64, and for products also fp8 and int8"
+        advice = "it takes float16, bfloat16, float32 and float64, and for products also fp8, int8 and complex"
     return TypeError(f"`{name}` holds {label}, which ferrogemm does not take; {advice}")
 
 
@@ -42,6 +44,10 @@ def with_advice(error: TypeError, widest: str, **inputs: Operand | None) -> Type
         common = halves.pop()
     if len(kinds) == 1 or itemsize(common) > itemsize(widest):
         return error
+    if any(kind.startswith("complex") for kind in kinds):
+        if widest != "float64":
+            return error
+        common = "complex128" if common == "float64" or "complex128" in kinds else "complex64"
     narrower = " and ".join(f"`{name}`" for name, dtype in dtypes.items() if dtype != common)
     held = ", ".join(f"`{name}` holds {dtype}" for name, dtype in dtypes.items())
     return TypeError(f"{held}, and types are not promoted; convert {narrower} to {common}, which loses nothing")

@@ -138,6 +138,23 @@ pub struct Claim {
     pub barrier: u64,
 }
 
+/// Rewrites a complex number at each step: as `z`, which is the source conjugated and scaled as asked, or as the two
+/// pairs of a real 2×2 matrix, `(re z, ±im z)` and `(±im z, ±re z)`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Repack {
+    /// The source and the first pair, each aligned to its size. They may be the same.
+    pub walk: Walk<2>,
+    /// The real and imaginary parts of the factor, if it `scales`.
+    pub factor: [f64; 2],
+    /// From the first pair to the second, or 0 if there is none.
+    pub second_bytes: i64,
+    pub conjugates: bool,
+    pub scales: bool,
+    /// Which of the three ± are −.
+    pub negates: [bool; 3],
+}
+
 /// A matrix whose rows after the last group become zeros.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

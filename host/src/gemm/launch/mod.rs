@@ -70,7 +70,12 @@ pub(super) fn preload(call: &mut Call, own: Option<Applied>, mut problems: Probl
     }
 }
 
-fn load(call: &mut Call, own: Option<Applied>, problem: &Problem, scratch_limit: usize) -> Result<()> {
+/// Launches a problem that has no groups and no epilogue of a user's, by its plan.
+pub(super) fn one(call: &mut Call, problem: &Problem, plan: &Plan, scratch: u64) -> Result<()> {
+    steps::walk(problem, plan, call.limits(), scratch, &mut |task| task.launch(call, None))
+}
+
+pub(super) fn load(call: &mut Call, own: Option<Applied>, problem: &Problem, scratch_limit: usize) -> Result<()> {
     let plan = plan::cached(problem, call.limits(), scratch_limit)?;
     steps::walk(problem, &plan, call.limits(), 0, &mut |task| task.load(call, own))
 }

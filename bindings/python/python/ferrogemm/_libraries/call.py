@@ -34,6 +34,10 @@ class Call(ABC):
     def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:
         """A new packed array on the first one's device, and where it lies."""
 
+    def is_conjugated(self, array: Any) -> bool:
+        """Whether the array's values are the conjugates of what its memory holds."""
+        return False
+
     def result(self, array: Any) -> Any:
         """A finished array from `new`, as the caller gets it."""
         return array
@@ -85,14 +89,15 @@ class Call(ABC):
 
 
 def _as_numpy(operand: Operand) -> NDArray[Any]:
-    """A host operand's elements as unsigned integers, since NumPy lacks some of the float types."""
+    """A host operand's elements in any type of their size, since NumPy lacks some of the float types."""
     width = itemsize(operand.dtype)
+    dtype = f"=u{width}" if width <= 8 else f"=c{width}"
     if 0 in operand.shape:
-        return np.empty(operand.shape, f"u{width}")
+        return np.empty(operand.shape, dtype)
     interface = {
         "version": 3,
         "data": (operand.address, False),
-        "typestr": f"=u{width}",
+        "typestr": dtype,
         "shape": tuple(operand.shape),
         "strides": tuple(stride * width for stride in operand.strides),
     }

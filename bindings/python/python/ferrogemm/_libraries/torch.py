@@ -77,12 +77,15 @@ class TorchCall(Call):
             raise other_device(name, array.device, self.device)
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"`{name}` is sparse or nested; it must be a dense tensor")
+        if writing and (array.is_neg() or array.is_conj()):
+            raise ValueError(f"`{name}` is a {'negated' if array.is_neg() else 'conjugated'} view, which cannot be written")
         if array.is_neg():
-            if writing:
-                raise ValueError(f"`{name}` is a negated view, which cannot be written")
             array = array.resolve_neg()
         self.held.append(array)
         return Operand(array.data_ptr(), dtype_name(name, array), array.shape, array.stride())
+
+    def is_conjugated(self, array: torch.Tensor) -> bool:
+        return array.is_conj()
 
     def empty(self, shape: Shape, dtype: str) -> tuple[Any, Operand]:
         # PyTorch parses separate sizes faster than a tuple.

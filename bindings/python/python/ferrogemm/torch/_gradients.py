@@ -53,6 +53,10 @@ def gradients_of(
     a, b, extra = saved
     (alpha, _, activation, precision), a_shape, b_shape, bias_shape, b_is_transposed = facts
     wants_a, wants_b, wants_bias = wants[:3]
+    is_real = not grad.is_complex()
+    if not is_real:
+        alpha, a, b = complex(alpha).conjugate(), a if a is None else a.conj(), b if b is None else b.conj()
+        alpha = alpha if alpha.imag else alpha.real
     options = (alpha, 0.0, "identity", "full" if precision == "fast_accumulation" else precision)
 
     def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -66,8 +70,8 @@ def gradients_of(
         grad = torch.ops.aten.threshold_backward(grad, extra, 0)
     elif activation != "identity":
         grad = _smooth_backward(activation, grad, product(a, b, extra))
-    is_final = not torch.is_grad_enabled() and is_eager(grad, a, b)
-    if (wants_a or wants_b) and (is_final or is_eager(grad) or is_recorded(grad)):
+    is_final = is_real and not torch.is_grad_enabled() and is_eager(grad, a, b)
+    if is_real and (wants_a or wants_b) and (is_final or is_eager(grad) or is_recorded(grad)):
         grad = _aligned(grad, is_final)
 
     if is_final and len(b_shape) == 2 and (not wants_bias or bias_shape == b_shape[1:]):

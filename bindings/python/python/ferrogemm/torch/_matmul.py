@@ -29,9 +29,14 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
             a, b, bias, alpha, activation, precision = cast(a, b, bias, options[0], *options[2:])
             options = (alpha, 0.0, activation, precision)
         return eager_product(a, b, bias, options)
-    if is_recorded(a, b, bias):
+    if is_recorded(a, b, bias) and _has_real_factors(options):
         return recorded_product(a, b, bias, options)
     return _fallback.matmul(a, b, bias, None, options)
+
+
+def _has_real_factors(options: Options) -> bool:
+    """The operators take no others."""
+    return not (isinstance(options[0], complex) or isinstance(options[1], complex))
 
 
 def eager_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -> Tensor:
@@ -62,7 +67,7 @@ def _multiply_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, optio
         raise RuntimeError(NO_GRADIENTS_WITH_OUT)
     if is_eager(a, b, bias, out):
         _run_into(a, b, bias, out, *options)
-    elif is_recorded(a, b, bias, out):
+    elif is_recorded(a, b, bias, out) and _has_real_factors(options):
         _OPERATOR_INTO(a, b, bias, out, *options)
     else:
         _fallback.matmul(a, b, bias, out, options)
