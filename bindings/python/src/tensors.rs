@@ -223,7 +223,9 @@ impl Reader<'_> {
         let device = call(intern!(py, "get_device"))?.extract().ok()?;
         let dtype = self.tensors.dtypes.bind(py).get_item(field(intern!(py, "dtype"))?).ok()??.extract().ok()?;
         let layout = layout_of(&field(intern!(py, "shape"))?, &call(intern!(py, "stride"))?).ok()?;
-        let address = call(intern!(py, "data_ptr"))?.extract().ok()?;
+        // A tensor of zeros may have no memory.
+        let address =
+            call(intern!(py, "data_ptr"))?.extract().ok().filter(|&address| address != 0 || layout.is_empty())?;
         (*self.device.get_or_insert(device) == device).then_some(Operand { address, dtype, layout })
     }
 

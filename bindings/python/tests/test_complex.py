@@ -9,14 +9,20 @@ from ferrogemm import explain, matmul
 
 def put(library, values, dtype="complex64"):
     """The library's array of complex values, made from its arrays of their parts."""
-    real, imaginary = (library.put(x, "float32" if dtype == "complex64" else "float64") for x in (values.real, values.imag))
+    real, imaginary = (
+        library.put(x, "float32" if dtype == "complex64" else "float64") for x in (values.real, values.imag)
+    )
     if isinstance(real, Foreign):
         return Foreign(real.inner + 1j * imaginary.inner)
     return real + 1j * imaginary
 
 
 def get(library, array):
-    parts = (Foreign(array.inner.real), Foreign(array.inner.imag)) if isinstance(array, Foreign) else (array.real, array.imag)
+    parts = (
+        (Foreign(array.inner.real), Foreign(array.inner.imag))
+        if isinstance(array, Foreign)
+        else (array.real, array.imag)
+    )
     return library.get(parts[0]) + 1j * library.get(parts[1])
 
 

@@ -112,7 +112,9 @@ where
     let addresses = [operands[0] as u64, operands[1] as u64, out as u64];
     let theirs = session.cublas().map(|cublas| {
         // SAFETY: the addresses are those of the three matrices, as above.
-        move |stream: &Stream, _: usize| unsafe { cublas.complex(stream, setting.dtype, side, setting.transposed, addresses) }
+        move |stream: &Stream, _: usize| unsafe {
+            cublas.complex(stream, setting.dtype, side, setting.transposed, addresses)
+        }
     });
     theirs.iter().try_for_each(|theirs| theirs(stream, 0))?;
     let contenders: Vec<Contender> =

@@ -78,7 +78,9 @@ class TorchCall(Call):
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"`{name}` is sparse or nested; it must be a dense tensor")
         if writing and (array.is_neg() or array.is_conj()):
-            raise ValueError(f"`{name}` is a {'negated' if array.is_neg() else 'conjugated'} view, which cannot be written")
+            raise ValueError(
+                f"`{name}` is a {'negated' if array.is_neg() else 'conjugated'} view, which cannot be written"
+            )
         if array.is_neg():
             array = array.resolve_neg()
         self.held.append(array)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from .._api import PLAIN_PRODUCT
 from .._libraries.torch import SHORT_CUT, TORCH_DTYPES, TorchCall, dtype_name
@@ -34,6 +35,15 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
     return _fallback.matmul(a, b, bias, None, options)
 
 
+def _of_plain_types(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, options: Options) -> Tensor:
+    """The same where no tensor is a subclass. The short cut itself declines those that have no plain memory."""
+    if out is None:
+        return matmul(a, b, bias, None, options)
+    if is_eager() and not needs_gradient(a, b, bias, out) and _short_cut_into(a, b, bias, out, options):
+        return out
+    return _multiply_into(a, b, bias, out, options)
+
+
 def _has_real_factors(options: Options) -> bool:
     """The operators take no others."""
     return not (isinstance(options[0], complex) or isinstance(options[1], complex))
@@ -47,7 +57,7 @@ def eager_product(a: Tensor, b: Tensor, bias: Tensor | None, options: Options) -
 
 def eager_linear(x: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
     """The same for `x @ weight.T` with no activation. It spares the time of a view, and of its node in the graph."""
-    if not needs_gradient(x, weight, bias):
+    if not needs_gradient(weight, x, bias):
         result: Tensor = _run(x, weight, bias, options, True)
     elif weight.dim() == 2 and saved_tensor_hooks(True) is None:
         result = _run_linear_with_gradients(x, weight, bias, options)
@@ -90,14 +100,20 @@ def _run(a: Tensor, b: Tensor, bias: Tensor | None, options: Options, transposed
 
 
 def _run_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, *options: Any) -> None:
+    if not _short_cut_into(a, b, bias, out, options):
+        multiply(TorchCall(a), a, b, bias, out, options)
+        increment_version(out)
+
+
+def _short_cut_into(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, options: Options) -> bool:
     try:
         is_done = SHORT_CUT.product_into(a, b, bias, out, options)
     except TypeError:
-        is_done = False
-    if not is_done:
-        multiply(TorchCall(a), a, b, bias, out, options)
-    # Autograd must learn that what it may have saved has changed.
-    torch.autograd.graph.increment_version(out)
+        return False
+    if is_done:
+        # Autograd must learn that what it may have saved has changed.
+        increment_version(out)
+    return is_done
 
 
 def cast(a: Tensor, b: Tensor, bias: Tensor | None, alpha: float, activation: str, precision: str) -> tuple[Any, ...]:
@@ -128,13 +144,15 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Any:
         wants = ctx.needs_input_grad
         ctx.save_for_backward(x if wants[1] else None, weight if wants[0] else None)
-        ctx.facts = options, x.shape, weight.shape, None if bias is None else bias.shape, weight.stride()
+        ctx.facts = options, None if bias is None else bias.shape, weight.stride()
         return _run(x, weight, bias, options, True)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (options, x_shape, (n, k), bias_shape, strides) = ctx.saved_tensors, ctx.facts
-        saved, facts = (x, None if weight is None else weight.t(), None), (options, x_shape, (k, n), bias_shape)
+        (x, weight), (options, bias_shape, strides), (*rows, n) = ctx.saved_tensors, ctx.facts, grads[0].shape
+        # Where neither is saved, only the bias gets a gradient.
+        k = x.shape[-1] if x is not None else weight.shape[1] if weight is not None else 0
+        saved, facts = (x, None if weight is None else weight.t(), None), (options, (*rows, k), (k, n), bias_shape)
         is_transposed = strides[1] == 1 and strides[0] != 1
         of_x, of_weight, of_bias = gradients_of(saved, (*facts, is_transposed), ctx.needs_input_grad, grads[0], matmul)
         # As in the backward pass of a view, a subclass goes no further.
@@ -178,4 +196,4 @@ _OPERATOR_INTO = define(
     lambda *_: None,
 )
 
-PLAIN_PRODUCT.update(dict.fromkeys(PLAIN_TYPES, matmul))
+PLAIN_PRODUCT.update(dict.fromkeys(PLAIN_TYPES, _of_plain_types))
