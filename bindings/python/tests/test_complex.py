@@ -56,7 +56,7 @@ def test_what_does_not_fit_is_named():
     with pytest.raises(TypeError, match="`out` holds float64"):
         matmul(z, z, out=x)
     with pytest.raises(TypeError, match="complex"):
-        matmul(x, x, alpha=1j)
+        matmul(x, x, alpha=np.complex64(1j))
     for option in {"bias": z}, {"activation": "relu"}, {"residual": z}:
         with pytest.raises(ValueError, match="takes only"):
             matmul(z, z, **option)

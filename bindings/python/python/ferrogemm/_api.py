@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from ._attention import Inputs, Settings, attend, attend_packed
 from ._libraries import as_int32, begin
 from ._matmul import Extras, multiply
@@ -48,8 +50,8 @@ def matmul(
     and `torch.compile`. For a tensor subclass, layout, mode or transform, PyTorch's own operators do the work.
 
     Args:
-        a, b: Two arrays of one float or complex type, of any two fp8 types, or of int8. Beside a float16 or bfloat16 `a`, `b`
-            and the gate may be `weights.T`, of `Weights`.
+        a, b: Two arrays of one float or complex type, of any two fp8 types, or of int8. Beside a float16 or
+            bfloat16 `a`, `b` and the gate may be `weights.T`, of `Weights`.
         out: Receives the result. Beside 16-bit operands it may hold float32, and beside 8-bit ones float16, bfloat16
             or float32. Without it, fp8 gives float32, and int8 gives int32 unless an option below needs float32.
         alpha: Scales the product. A complex product takes only this, `beta`, `out` and `precision`.
@@ -75,6 +77,9 @@ def matmul(
     """
     if beta and out is None:
         raise ValueError(f"`beta` is {beta}, but there is no `out` for it to scale")
+    if type(alpha) is not float or type(beta) is not float:
+        # NumPy's complex numbers would pass for real ones, and lose a part.
+        alpha, beta = (complex(x) if isinstance(x, np.complexfloating) else x for x in (alpha, beta))
     options = (
         alpha,
         beta,
