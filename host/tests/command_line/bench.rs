@@ -149,3 +149,14 @@ fn transfers_are_checked_but_the_emulator_gives_no_speeds() {
     assert!(["pageable", "pinned", "registered", "mapped", "managed"].into_iter().all(is_checked), "{stdout}");
     assert!(!stdout.contains("GB/s"), "{stdout}");
 }
+
+#[test]
+fn the_quantized_suite_runs_or_names_the_feature_that_it_needs() {
+    let folder = Folder::new();
+    if !ferrogemm::internal::has_weights_kernels() {
+        return folder.run("bench quantized").is_refused("--features kernels-weights");
+    }
+    let rows = rows(&folder, "quantized --filter 1x32x256");
+    assert_eq!(rows.len(), 5);
+    assert!(rows.iter().all(|row| row["correct"] == json!(true)), "{rows:?}");
+}

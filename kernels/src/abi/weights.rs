@@ -66,9 +66,9 @@ macro_rules! wgmma {
     };
 }
 
-/// Each tile for each type and family.
+/// Each tile for each type and family, and then those of the plain 4-bit weights alone.
 macro_rules! table {
-    ($row:ident: $($tile:tt),*) => {
+    ($row:ident: $($tile:tt),* $(; $plain:tt)?) => {
         &[$(
             $row!(F16 F16, Int4, "weights_f16_int4", $tile),
             $row!(F16 F16, Gguf, "weights_f16_gguf", $tile),
@@ -76,14 +76,17 @@ macro_rules! table {
             $row!(Bf16 BF16, Int4, "weights_bf16_int4", $tile),
             $row!(Bf16 BF16, Gguf, "weights_bf16_gguf", $tile),
             $row!(Bf16 BF16, Other, "weights_bf16_other", $tile),
-        )*]
+        )* $(
+            $row!(F16 F16, Int4, "weights_f16_int4", $plain),
+            $row!(Bf16 BF16, Int4, "weights_bf16_int4", $plain),
+        )?]
     };
 }
 
 /// By their tokens. They take a CTA for each item.
 pub static MMA: &[Variant<Params, Tile>] = table!(mma: (8), (16));
 /// The same for Hopper.
-pub static TMA: &[Variant<HopperParams, Tile>] = table!(tma: (8), (16), (32));
+pub static TMA: &[Variant<HopperParams, Tile>] = table!(tma: (8), (16); (32));
 /// By their channels and tokens.
 pub static WGMMA: &[Variant<HopperParams, Tile>] = table!(wgmma: (128 x 64), (256 x 128));
 

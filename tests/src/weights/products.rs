@@ -171,6 +171,10 @@ fn each_kernel<T: Float>(gpu: &Gpu, kind: Kind) -> Outcome {
     let stream = gpu.stream()?;
     let layer = kind.draw(&stream, &[35, 192], Data::Exact, None, 0)?;
     Trial::new(&layer, 11, Plans::EachKernel).check::<T, f32>(&stream)?;
+    if kind.sub_group.is_some() {
+        // A single token has a loop of its own.
+        Trial::new(&layer, 1, Plans::EachKernel).check::<T, f32>(&stream)?;
+    }
     within_rounding::<T>(&stream, &kind, 0.01, if gpu.is_emulated() { Plans::Best } else { Plans::EachKernel })
 }
 
@@ -213,6 +217,7 @@ fn large<T: Float>(gpu: &Gpu, kind: Kind) -> Outcome {
     let stream = gpu.stream()?;
     let [layer, gate] = [0, 1].map(|seed| kind.draw(&stream, &[40, 1472], Data::Exact, None, seed));
     let (layer, gate) = (layer?, gate?);
+    Trial::new(&layer, 1, Plans::Best).check::<T, f32>(&stream)?;
     Trial::new(&layer, 13, Plans::EachArrangement).check::<T, f32>(&stream)?;
     Trial { gate: Some(&gate), ..Trial::new(&layer, 150, Plans::EachKernel) }.check::<T, f32>(&stream)
 }

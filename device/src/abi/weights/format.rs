@@ -1,7 +1,7 @@
 //! How quantised weights lie in memory.
 //!
-//! A matrix is cut into *strips* of 16 output channels, and a strip into *records* of 128 k, one after another. A record
-//! holds its codes and then their scales, so a strip is one run of bytes.
+//! A matrix is cut into *strips* of 16 output channels, and a strip into *records* of 128 k, one after another. A
+//! record holds its codes and then their scales, so a strip is one run of bytes.
 //!
 //! The codes are in the order in which a warp feeds them to the tensor cores. Lane l has channels 2·(l/4) and the next,
 //! which stand for rows l/4 and l/4 + 8 of the instruction. Its words come in vectors of 16 bytes, and a vector of all
@@ -74,8 +74,9 @@ pub enum Scaling {
     Word,
     /// `[pair][group of 32][channel of the pair]` of f16, or with fp4 codes of bf16.
     Half,
-    /// A word for each channel, and then 8 signed bytes for each, which are stored plus 128. With 4-bit codes the word is
-    /// a scale and an offset in f16, and the bytes are 4 multiples of each. Otherwise it is an f32, with 8 multiples.
+    /// A word for each channel, and then 8 signed bytes for each, which are stored plus 128. With 4-bit codes the word
+    /// is a scale and an offset in f16, and the bytes are 4 multiples of each. Otherwise it is an f32, with 8
+    /// multiples.
     TwoLevel,
     /// `[group][channel]` of an f32 and a second word: the zero point, or else an f32 offset.
     Pair,

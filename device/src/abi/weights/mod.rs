@@ -41,8 +41,8 @@ pub struct Tile {
     pub warps: u32,
 }
 
-/// One product. The rows of `gemm.a` are contiguous, in aligned runs of 16 bytes, and of `gemm.b` and `gemm.gate` only the
-/// address counts. Alpha makes up for the factor by which the kernel's sums are off.
+/// One product. The rows of `gemm.a` are contiguous, in aligned runs of 16 bytes, and of `gemm.b` and `gemm.gate` only
+/// the address counts. Alpha makes up for the factor by which the kernel's sums are off.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
@@ -54,8 +54,8 @@ pub struct Params {
     pub spread: u32,
     pub stages: u32,
     pub stage_bytes: u32,
-    /// 1 if alpha is the whole epilogue, and the output has the activations' type, in aligned pairs and in rows that are
-    /// less than 4 GiB apart.
+    /// 1 if alpha is the whole epilogue, and the output has the activations' type, in aligned pairs and in rows that
+    /// are less than 4 GiB apart.
     pub is_plain: u32,
 }
 

@@ -1,7 +1,8 @@
 //! Products of 16-bit activations and quantised weights.
 //!
 //! Both kernels compute the transposed product. The weights are the tensor cores' first operand, which may come from
-//! registers and so can be decoded on the way, and the tokens are the narrow second one. Marlin and Machete do the same.
+//! registers and so can be decoded on the way, and the tokens are the narrow second one. Marlin and Machete do the
+//! same.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -38,7 +39,8 @@ macro_rules! by_format {
                 if const { $crate::abi::weights::FORMATS[I].family as u32 == <$config>::TILE.family as u32 } {
                     const $name: usize = I;
                     if $format == I {
-                        break 'chosen $body;
+                        $body;
+                        break 'chosen;
                     }
                 }
             });

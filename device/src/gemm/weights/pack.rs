@@ -72,7 +72,8 @@ pub(super) unsafe fn read(array: &Array, batch: [u32; 2], row: u32, col: u32) ->
         crate::abi::by_dtype!(array.dtype, {
             F16 => global::<F16>(address).read().widen(),
             BF16 => global::<Bf16>(address).read().widen(),
-        } else F32 => global::<f32>(address).read(), never F64 | I8 | U8 | I16 | U16 | I32 | U32 | I64 | U64 | Bool | E4M3 | E5M2)
+        } else F32 => global::<f32>(address).read(),
+        never F64 | I8 | U8 | I16 | U16 | I32 | U32 | I64 | U64 | Bool | E4M3 | E5M2)
     }
 }
 

@@ -1,9 +1,9 @@
 //! One lane's share of a record, and its decoding.
 //!
-//! A *step* is 16 k, of which a lane has four pairs: its first and second channel at the low k, then both at the high k.
-//! The two codes of a pair lie 16 bits apart, so one mask leaves them as two 16-bit floats. Read so, a number below 256
-//! is subnormal, and proportional to itself. One multiply-add therefore brings both into range and takes off the zero
-//! point, exactly: nine instructions for eight 4-bit weights. The values come out too small by the `shrinkage`.
+//! A *step* is 16 k, of which a lane has four pairs: its first and second channel at the low k, then both at the high
+//! k. The two codes of a pair lie 16 bits apart, so one mask leaves them as two 16-bit floats. Read so, a number below
+//! 256 is subnormal, and proportional to itself. One multiply-add therefore brings both into range and takes off the
+//! zero point, exactly: nine instructions for eight 4-bit weights. The values come out too small by the `shrinkage`.
 //!
 //! | Bits | Pairs 0 to 3 of a step start at |
 //! |---|---|
@@ -165,7 +165,8 @@ impl<T: Half, const F: usize> Piece<T, F> {
         }
     }
 
-    /// Reads the codes that `step` is the first to need. Given more, ptxas would decode ahead until it has no registers.
+    /// Reads the codes that `step` is the first to need. Given more, ptxas would decode ahead until it has no
+    /// registers.
     #[inline(always)]
     fn read_codes(&mut self, step: u32) {
         let (bits, vector) = (const { Self::FORMAT.code.bits() }, usize::from(step > 0));

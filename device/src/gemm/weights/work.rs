@@ -61,7 +61,8 @@ pub fn ring<S: Stage>(p: &HopperParams) -> Ring<S> {
     Ring::new(RingLayout { start: 0, stages, stage_bytes, barriers, most_stages: MOST_STAGES, writers: 1, ctas: 1 })
 }
 
-/// Has the TMA bring two records for each warp, from `block` on. They come in two halves, and the second may be the gate's.
+/// Has the TMA bring two records for each warp, from `block` on. They come in two halves, and the second may be the
+/// gate's.
 ///
 /// # Safety
 /// One thread calls it. Nothing else uses that much memory at `to` until the phase of `full` ends, which expects it.

@@ -177,7 +177,8 @@ fn gain(dtype: DType, reach: f32) -> f32 {
     libm::scalbnf(1.0, (13 - exponent).clamp(-64, 64))
 }
 
-/// The maps of the activations, the weights and the gate. A record is taken as two halves, which a box is wide enough for.
+/// The maps of the activations, the weights and the gate. A record is taken as two halves, which a box is wide enough
+/// for.
 fn describe(p: &Params, tile: &Tile) -> [TensorMapDescription; 3] {
     let (gemm, record) = (&p.gemm, u64::from(p.packing.record_bytes));
     let (k, m, turns) = (u64::from(gemm.k), u64::from(gemm.m), tile.warps >> p.spread);

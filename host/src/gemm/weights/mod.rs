@@ -21,13 +21,13 @@ use std::sync::Arc;
 
 /// A layer's `[n, k]` weights, or `[experts, n, k]`, in a few bits each. A [`WeightsGemm`] multiplies by them.
 ///
-/// They are packed once, on the GPU, in a layout that is internal. Any stream of that GPU may use them, with f16 or bf16
-/// activations. They need an Ampere GPU or later, and the feature `kernels-weights`.
+/// They are packed once, on the GPU, in a layout that is internal. Any stream of that GPU may use them, with f16 or
+/// bf16 activations. They need an Ampere GPU or later, and the feature `kernels-weights`.
 ///
 /// ```no_run
-/// use ferrogemm::{Code, Weights, WeightsGemm, bf16};
+/// use ferrogemm::{Code, View, Weights, WeightsGemm, bf16};
 ///
-/// # fn run(stream: &ferrogemm::Stream, layer: ferrogemm::View<bf16>, x: ferrogemm::View<bf16>) -> ferrogemm::Result<()> {
+/// # fn run(stream: &ferrogemm::Stream, layer: View<bf16>, x: View<bf16>) -> ferrogemm::Result<()> {
 /// let weights = Weights::quantize(stream, layer, Code::Int4, 128)?;
 /// let sizes = [x.sizes()[0], weights.sizes()[0]];
 /// let mut out = stream.zeros::<bf16>(sizes[0] * sizes[1])?;
@@ -91,8 +91,8 @@ impl Weights {
         Ok(Self { records, packed, sizes, code: parts.code, order, reach, last_plan: LastPlan::default() })
     }
 
-    /// Rounds `weights` of f16, bf16 or f32 to the nearest codes. Each `group` of k in a row has a scale: it is a multiple
-    /// of 16, or at least k. This waits for the stream.
+    /// Rounds `weights` of f16, bf16 or f32 to the nearest codes. Each `group` of k in a row has a scale: it is a
+    /// multiple of 16, or at least k. This waits for the stream.
     ///
     /// Integer codes span a group's range, widened to hold 0, and have a zero point. Floating-point codes span its
     /// greatest magnitude. A group with a weight that is not finite becomes NaN.

@@ -20,7 +20,7 @@ const SLICES: [u32; 7] = [1, 2, 3, 4, 5, 6, 8];
 /// The most stages of a CTA that shares its SM. More only lengthen the queues at the memory.
 const SHARING_STAGES: u32 = 4;
 
-// The costs were measured on an H200, and are in clocks of an SM.
+// The costs were measured on an H100 and an H200, and are in clocks of an SM.
 /// The share of the nominal bandwidth that a stream of reads gets.
 const MEMORY_SHARE: f64 = 0.9;
 /// The bytes that an SM gets from L2 in a clock.
@@ -32,7 +32,7 @@ const COPYING: f64 = 250.0;
 /// A stage of a `wgmma` kernel, for each consumer: the least, and each token.
 const STAGE: [f64; 2] = [860.0, 9.7];
 /// How much slower a round is with one CTA on the SM, and a stage with one consumer.
-const ALONE: [f64; 2] = [1.1, 1.65];
+const ALONE: [f64; 2] = [1.1, 1.22];
 /// An item besides its main loop: fixed, and each token.
 const ITEM: [f64; 2] = [2500.0, 30.0];
 /// Adding up slices in global memory: fixed, and each token of each slice.
@@ -234,8 +234,8 @@ fn plan(shape: &Shape, limits: &Limits, engine: Engine, spread: u32, slices: u32
         let share = limits.shared_bytes_per_multiprocessor / resident - limits.reserved_shared_bytes_per_block;
         share.min(limits.shared_bytes_per_block) - barriers
     };
-    // CTAs that start early take whatever room comes free, two to an SM while others stay idle. So if there is an SM for
-    // each, each takes over half of one; unless all its weights then arrive while the same kernel runs ahead of it.
+    // CTAs that start early take whatever room comes free, two to an SM while others stay idle. So if there is an SM
+    // for each, each takes over half of one; unless all its weights then arrive while the same kernel runs ahead of it.
     let is_brief = rounds <= SHARING_STAGES && rounds * stage_bytes <= room(2);
     let keeps_apart = !matches!(engine, Engine::Mma(_)) && items <= limits.multiprocessors && !is_brief;
     if keeps_apart || room(resident) < (3 * stage_bytes).max(sums) {
@@ -273,7 +273,6 @@ fn seconds(plan: &Plan, limits: &Limits, rounds: u32, [multiprocessors, resident
         Engine::Mma(_) => (in_turn * (round + COPYING), in_memory),
         Engine::Tma(_) => (in_turn * round, in_memory),
         Engine::Wgmma(_) => {
-            // A last wave of one consumer is hardly shorter than one of two.
             let consumers = in_turn * f64::from(tile.warps / 4);
             let lone = if tile.warps == 4 && resident < 2 { consumers } else { consumers % 2.0 };
             ((consumers + lone * (ALONE[1] - 1.0)) * STAGE[0].max(STAGE[1] * tokens), JOIN_IN_CLUSTER * tokens)

@@ -11,9 +11,9 @@ use std::fmt;
 
 /// A linear layer with quantised weights: `out = activation(alpha·x·Wᵀ + beta·out + bias) + residual`.
 ///
-/// `x` holds f16 or bf16 and is `[.., k]`, and the output is `[.., n]`, of that type or f32. Views, options and sums are
-/// as in a [`Gemm`]. The weights are decoded as they are read, and the activations are not rounded. See [`Weights`] for
-/// an example.
+/// `x` holds f16 or bf16 and is `[.., k]`, and the output is `[.., n]`, of that type or f32. Views, options and sums
+/// are as in a [`Gemm`]. The weights are decoded as they are read, and the activations are not rounded. See [`Weights`]
+/// for an example.
 #[derive(Clone, Copy)]
 #[must_use = "a `WeightsGemm` does nothing until it is run"]
 pub struct WeightsGemm<'a, T> {

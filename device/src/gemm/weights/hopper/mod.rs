@@ -1,8 +1,8 @@
 //! Quantised weights times many tokens, on Hopper: persistent, warp-specialised, with the TMA and `wgmma`.
 //!
 //! The last warp has the TMA fill a ring of stages, each with 128 k of the activations and a record of every strip. A
-//! consumer's warp decodes its two records in registers, which `wgmma` takes as its first operand. Here the sums are many
-//! and the weights few, so it is the weights that are scaled, and thereby rounded to the activations' type.
+//! consumer's warp decodes its two records in registers, which `wgmma` takes as its first operand. Here the sums are
+//! many and the weights few, so it is the weights that are scaled, and thereby rounded to the activations' type.
 
 mod mainloop;
 mod split_k;
@@ -38,8 +38,8 @@ impl<C: Config> RegisterShares for Shares<C> {
 /// The whole kernel.
 ///
 /// # Safety
-/// `p` describes live memory, and the launch has the threads and shared memory that `C` and `p` call for. If k is split,
-/// each CTA has one item, and a cluster has the slices of a tile.
+/// `p` describes live memory, and the launch has the threads and shared memory that `C` and `p` call for. If k is
+/// split, each CTA has one item, and a cluster has the slices of a tile.
 #[inline(always)]
 pub unsafe fn run<C: Config, const TOKENS: usize>(p: &HopperParams) {
     let (ring, warps) = (work::ring::<Activations<C::T, TOKENS>>(p), C::TILE.warps);
@@ -104,7 +104,8 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
     let (product, mut index) = (&p.product, thread::block_idx_x());
     let own = work::own_strips(product, warp).map(|strip| strip * product.packing.record_bytes);
     grid::wait_for_previous();
-    // SAFETY: the kernel ahead has ended, and all warps find the same tiles as the producer. One warp stores each result.
+    // SAFETY: the kernel ahead has ended, and all warps find the same tiles as the producer. One warp stores each
+    // result.
     unsafe {
         // A search starts afresh, as the main loop has no registers to hold one.
         while let Some(tile) = work::find(product, &mut Search::default(), C::TILE.tokens, index) {

@@ -10,6 +10,7 @@
 //! GPU, and [`with_tma`] on Hopper.
 
 mod copies;
+mod single;
 mod tma;
 
 use super::record::{Piece, ones};
@@ -53,7 +54,14 @@ pub unsafe fn with_tma<C: Config, const SIDE: usize, const BOTH: usize>(p: &Hopp
     unsafe {
         let Some(tile) = find::<C>(&p.product) else { return };
         let feed = tma::Feed::<C>::start(p, &tile, me);
-        by_format!(C, p.product.packing.format, F => feed.mainloop::<F>(&mut sums));
+        by_format!(C, p.product.packing.format, F => {
+            if const { C::TILE.tokens == 8 && single::suits(F) } && p.product.gemm.m == 1 {
+                feed.mainloop::<F, true>(&mut sums);
+                single::add_shares(&mut sums);
+            } else {
+                feed.mainloop::<F, false>(&mut sums);
+            }
+        });
         finish::<C, SIDE, BOTH>(&p.product, &tile, me, sums);
     }
 }

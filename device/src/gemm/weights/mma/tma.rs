@@ -1,9 +1,10 @@
 //! The main loop on Hopper. The TMA fills a ring of stages, which spares the warps a quarter of their instructions.
 //!
-//! Weights never change, so their first lap is loaded while the kernel ahead still runs. For a small layer that is all of
-//! them. There is no producer, whose registers would keep the next kernel off the SM: the warps take turns to refill.
+//! Weights never change, so their first lap is loaded while the kernel ahead still runs. For a small layer that is all
+//! of them. There is no producer, whose registers would keep the next kernel off the SM: the warps take turns to
+//! refill.
 
-use super::{Warp, multiply_records};
+use super::{Warp, multiply_records, single};
 use crate::abi::weights::{BLOCK, FORMATS, HopperParams, WARPS};
 use crate::abi::{Policy, SWIZZLE_BYTES};
 use crate::gemm::groups::GroupTile;
@@ -115,12 +116,12 @@ impl<'a, C: Config> Feed<'a, C> {
         }
     }
 
-    /// Adds a warp's products to `sums`.
+    /// Adds a warp's products to `sums`, in the way for a [`single`] token or in the usual one.
     ///
     /// # Safety
     /// The whole CTA calls it, once.
     #[inline(always)]
-    pub unsafe fn mainloop<const F: usize>(&self, sums: &mut [f32]) {
+    pub unsafe fn mainloop<const F: usize, const SINGLE: bool>(&self, sums: &mut [f32]) {
         let (p, me, lane, mut ring) = (&self.p.product, self.me, warp::lane(), self.ring);
         let records = work::own_strips(p, me.across)
             .map(|strip| self.slabs_bytes + ((strip << me.turns_log) + me.turn) * p.packing.record_bytes);
@@ -140,14 +141,19 @@ impl<'a, C: Config> Feed<'a, C> {
                     let start = stage.tiles().slab(0);
                     let row = |eight: usize, half: u32, quarter: u32| {
                         let [first, second] = rows[eight];
-                        let own = if const { FORMATS[F].piece() == BLOCK } {
+                        let own = if const { SINGLE || FORMATS[F].piece() == BLOCK } {
                             rows[eight][half as usize % 2]
                         } else {
                             select(half == 0, first, second)
                         };
                         start + (own ^ (quarter * SWIZZLE_BYTES / 2))
                     };
-                    multiply_records::<C::T, F>(p, [start + records[0], start + records[1]], row, sums);
+                    let records = [start + records[0], start + records[1]];
+                    if SINGLE {
+                        single::multiply::<C::T, F>(p, records, |half, quarter| row(0, half, quarter), sums);
+                    } else {
+                        multiply_records::<C::T, F>(p, records, row, sums);
+                    }
                 }
                 warp::sync();
                 stage.release();
