@@ -138,7 +138,7 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
 /// This thread's number, by way of a shuffle. ptxas would otherwise work out all that follows from it before the main
 /// loop, which has no registers to keep that.
 #[inline(always)]
-fn thread_here() -> u32 {
+pub(super) fn thread_here() -> u32 {
     warp::from_partner(thread::thread_idx_x(), 0)
 }
 

@@ -6,6 +6,7 @@
 use super::{Engine, Rows};
 use crate::abi::attention::backward::{HALF_TILE, PORTABLE_THREADS, Params, STRIP};
 use crate::attention::backward::output::Gradient;
+use crate::attention::mma::thread_here;
 use crate::number::Number;
 use crate::ptx::float::{hidden, keep_rolled};
 use crate::ptx::memory::{dynamic_shared, store_shared};
@@ -76,7 +77,7 @@ impl<T: Element, const WIDTH: u32, const STEP: u32> Engine for Mma<T, WIDTH, STE
 
     #[inline(always)]
     unsafe fn fetch(rows: &Rows) {
-        let (Buffer { start, layout, .. }, thread) = (Self::buffer(rows), hidden(thread::thread_idx_x()));
+        let (Buffer { start, layout, .. }, thread) = (Self::buffer(rows), thread_here());
         let (first_row, chunk, together) =
             (thread / Self::CHUNKS, thread % Self::CHUNKS, PORTABLE_THREADS / Self::CHUNKS);
         let (matrix, column, passes) = (&rows.array.matrix, chunk * layout.chunk(), layout.width / together);
