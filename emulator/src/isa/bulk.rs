@@ -252,7 +252,8 @@ fn deliver(context: &mut Context, lane: u32, pieces: &Pieces, data: &Data, to: u
     context.mbarrier(signal).0.count(0, -i64::from(pieces.bytes()))
 }
 
-/// One that `adds` counts as a plain write, so two in no fixed order are a race: their sum could differ from run to run.
+/// One that `adds` counts as a plain write, so two in no fixed order are a race: their sum could differ from run to
+/// run.
 fn store(context: &mut Context, lane: u32, pieces: &Pieces, from: u32, adds: bool) -> Result<(), Fault> {
     let (actor, time) = context.warp.order.own.bulk_copies.issue(&mut context.cluster.actors);
     let access = Access { actor, time, ..context.stamp(Kind::BulkRead, lane) };

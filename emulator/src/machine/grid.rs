@@ -212,8 +212,8 @@ impl Team {
         self.changed.notify_all();
     }
 
-    /// For a cluster that spins on global memory: waits until another has done something and stopped, or all workers are
-    /// stuck too.
+    /// For a cluster that spins on global memory: waits until another has done something and stopped, or all workers
+    /// are stuck too.
     fn others_may_help(&self, seen: &mut u64) -> bool {
         self.change(|standing| standing.stuck += usize::from(standing.epoch == *seen));
         let waits = |standing: &mut Standing| standing.epoch == *seen && standing.stuck < standing.workers;

@@ -112,8 +112,8 @@ fn dot<T: Half>([one, other]: [Words; 2]) -> f32 {
 /// Writes the gradient of one head's sink: −Σ exp(sink − LSE)·D over all its queries.
 ///
 /// # Safety
-/// `params` describes live memory, with sinks and their gradient. Its schedule of queries has one section of all planes.
-/// There is a CTA for each head, with a word of shared memory for each warp.
+/// `params` describes live memory, with sinks and their gradient. Its schedule of queries has one section of all
+/// planes. There is a CTA for each head, with a word of shared memory for each warp.
 #[inline(always)]
 pub unsafe fn sum_sinks(params: &Params) {
     grid::wait_for_previous();

@@ -91,7 +91,8 @@ impl Setup {
         let planes = if problem.is_packed() { problem.sequences } else { 1 } * self.planes * self.parts;
         let rounds = f64::from(planes) * f64::from(tiles * Pass::count_over_keys(shape.width)) / sms;
         let costs = rounds * (TILE_COST + if self.parts > 1 { PART_COST } else { 0.0 });
-        // Uneven tiles fill each other's gaps, as do a split kernel's tiles of queries, which are about 3/4 as much work.
+        // Uneven tiles fill each other's gaps, as do a split kernel's tiles of queries, which are about 3/4 as much
+        // work.
         let filled = if !shape.fused {
             1.75 * rounds
         } else if mean < longest {

@@ -95,8 +95,8 @@ impl<'a, T: Float> AttentionBackward<'a, T> {
         self
     }
 
-    /// Queues the work on `stream`, and returns. Each gradient has the sizes of its array, and is overwritten. That of a
-    /// key past its sequence's length, or of a token after the last packed sequence, is zero.
+    /// Queues the work on `stream`, and returns. Each gradient has the sizes of its array, and is overwritten. That of
+    /// a key past its sequence's length, or of a token after the last packed sequence, is zero.
     pub fn run(
         self,
         stream: &Stream,

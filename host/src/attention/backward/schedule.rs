@@ -6,15 +6,20 @@ use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::backward::{Params, Schedule, Side, TILE};
 use std::ops::Range;
 
-/// What a section's tiles go through fills this share of L2, each half of which keeps its own copy of what its SMs read.
+/// What a section's tiles go through fills this share of L2, each half of which keeps its own copy of what its SMs
+/// read.
 const SHARE_OF_L2: f64 = 0.35;
-/// Tiles that add to one dQ follow each other a step apart, and any delay passes down their queue. So a section has
-/// planes enough to keep queues to 4 SMs at a head size of 64, and 8 at 128, where a step has half as many queries. Tiles so
-/// close together find their data in L2 even if the whole section does not fit.
-const SUM_BYTES_PER_QUEUED_TILE: u32 = 64;
+/// Tiles that add to one dQ follow each other a step apart, and any delay passes down their queue. So a section grows
+/// until no more SMs than this are in one queue.
+const LONGEST_QUEUE: u32 = 8;
+/// But it grows only to this share of L2, counting what its average tile goes through. Tiles that have drifted apart no
+/// longer find each other's data in a larger one, and memory is too slow for them all.
+const LARGEST_SHARE_OF_L2: f64 = 0.6;
+/// With no more tiles than this for each SM they have no time to drift, and a section may grow further.
+const FEW_TILES_PER_SM: u32 = 8;
 /// The last section has this many tiles for each SM. Causal tiles are on average half as long as the longest, so with
 /// fewer than two the longest would end after all the others.
-const LAST_TILES_PER_SM: f64 = 3.0;
+const LAST_TILES_PER_SM: f64 = 2.0;
 
 /// The tiles of one plane. Each packed sequence may add one, as may the padding.
 pub(super) fn tiles(problem: &Problem, side: Side) -> u32 {
@@ -62,11 +67,14 @@ pub(super) fn sectioned(params: &Params, side: Side, sum_bytes: u32, limits: &Li
             Side::Queries => f64::from(p.keys) / f64::from(p.group.get()),
             Side::Keys => f64::from(p.queries) * f64::from(params.members.get()),
         };
-    let fitting = (SHARE_OF_L2 * limits.l2_bytes as f64 / plane_bytes) as u32;
-    let queues = if p.is_packed() { p.sequences.max(1) } else { 1 };
-    let least =
-        (limits.multiprocessors / queues).checked_div(sum_bytes / SUM_BYTES_PER_QUEUED_TILE).unwrap_or(0).max(1);
-    let fitting = fitting.max(least).min(planes(whole));
+    let within = |share: f64| (share * limits.l2_bytes as f64 / plane_bytes) as u32;
+    let queued = limits.multiprocessors / LONGEST_QUEUE / if p.is_packed() { p.sequences.max(1) } else { 1 };
+    let grown = match (sum_bytes, whole.items <= FEW_TILES_PER_SM * limits.multiprocessors) {
+        (0, _) => 0,
+        (_, true) => queued,
+        (_, false) => queued.min(within(if p.after == 0 { 2.0 } else { 1.0 } * LARGEST_SHARE_OF_L2)),
+    };
+    let fitting = within(SHARE_OF_L2).max(grown).clamp(1, planes(whole));
     let last = (LAST_TILES_PER_SM * f64::from(limits.multiprocessors) / f64::from(whole.tiles)) as u32;
     let early_sections = planes(whole).saturating_sub(last.max(fitting)) / fitting;
     Schedule {

@@ -4,14 +4,17 @@ pub use ferrogemm_device::abi::attention::backward::*;
 
 use crate::abi::{DType, Entry, Kernel, entry};
 #[cfg(target_os = "cuda")]
-use ferrogemm_device::number;
+use ferrogemm_device::{attention::backward as body, number};
 
 macro_rules! helpers {
-    ($($(#[$doc:meta])* $static:ident: $type:ty = $name:literal, arch $arch:tt, $threads:ident, $shared_bytes:expr, $($body:ident)::+;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $static:ident: $type:ty = $name:literal, arch $arch:tt, $threads:ident, $shared_bytes:expr, $($body:ident)::+;
+    )*) => {$(
         $(#[$doc])*
         pub static $static: Kernel<$type> = entry! {
-            name: $name, arch: $arch, threads: $threads, min_blocks: LONE_THREADS / $threads, shared_bytes: $shared_bytes,
-            tuned: true, waits: true, |p: &$type| ferrogemm_device::attention::backward::$($body)::+(p)
+            name: $name, arch: $arch, threads: $threads, min_blocks: LONE_THREADS / $threads,
+            shared_bytes: $shared_bytes, tuned: true, waits: true, |p: &$type| body::$($body)::+(p)
         };
     )*};
 }
@@ -45,21 +48,21 @@ macro_rules! portable {
     (plain $width:literal, resident $resident:literal) => {
         portable!(
             concat!("backward_plain_", $width), 75, None, $width, PLAIN_STEP, $resident,
-            4 * (HALF_TILE + PLAIN_STEP) * PLAIN_PITCH, ferrogemm_device::attention::backward::portable::plain::Plain
+            4 * (HALF_TILE + PLAIN_STEP) * PLAIN_PITCH, body::portable::plain::Plain
         )
     };
     ($name:literal $dtype:ident $type:ty, $width:literal, step $step:literal, resident $resident:literal) => {
         portable!(
             concat!("backward_mma_", $name, "_", $width), 80, Some(DType::$dtype), $width, $step, $resident,
             2 * DType::$dtype.bytes() as u32 * (HALF_TILE + 2 * $step) * $width,
-            ferrogemm_device::attention::backward::portable::mma::Mma<$type, $width, $step>
+            body::portable::mma::Mma<$type, $width, $step>
         )
     };
     ($name:expr, $arch:tt, $dtype:expr, $width:expr, $step:expr, $resident:expr, $shared_bytes:expr, $engine:ty) => {{
         let kernel = entry! {
             name: $name, arch: $arch, threads: PORTABLE_THREADS, min_blocks: $resident, shared_bytes: $shared_bytes,
             tuned: true, waits: true,
-            |p: &Params| ferrogemm_device::attention::backward::portable::run::<$engine, { $step as usize / 2 }, { $width / 2 }>(p)
+            |p: &Params| body::portable::run::<$engine, { $step as usize / 2 }, { $width / 2 }>(p)
         };
         Portable { kernel, dtype: $dtype, width: $width, step: $step }
     }};
@@ -95,11 +98,11 @@ macro_rules! hopper {
             shared_bytes: SHAPE.control_offset() + hopper::CONTROL_BYTES, tuned: true, waits: true,
             |p: &hopper::Params| {
                 struct This;
-                impl ferrogemm_device::attention::backward::hopper::Tile for This {
-                    type Element = ferrogemm_device::number::$type;
+                impl body::hopper::Tile for This {
+                    type Element = number::$type;
                     const SHAPE: hopper::Shape = SHAPE;
                 }
-                ferrogemm_device::attention::backward::hopper::run::<This, { SHAPE.step as usize }, { SHAPE.width as usize }>(p)
+                body::hopper::run::<This, { SHAPE.step as usize }, { SHAPE.width as usize }>(p)
             }
         };
         assert!(kernel.entry.shared_bytes <= 227 << 10, "too much shared memory: use fewer stages");

@@ -84,8 +84,8 @@ fn little_scratch_takes_more_launches(gpu: &Gpu) -> Outcome {
     })
 }
 
-/// With V all ones and no dropout the output is all ones. With dropout, the sum of dV for a dO of ones is the sum of the
-/// output only if both passes drop the same weights. The second launch needs the counters back at zero.
+/// With V all ones and no dropout the output is all ones. With dropout, the sum of dV for a dO of ones is the sum of
+/// the output only if both passes drop the same weights. The second launch needs the counters back at zero.
 fn follows_the_forward_pass_in_a_graph(gpu: &Gpu) -> Outcome {
     let (stream, sizes) = (gpu.stream()?, Layout::packed([1, 1, 140, 8]));
     [None, Some((0.5, 3))].into_iter().try_for_each(|dropout| {

@@ -23,7 +23,8 @@ pub fn check(gpu: &Gpu, problem: &Problem) -> Outcome {
     check_against(&gpu.stream()?, problem, &Reference::new(problem), None)
 }
 
-/// Checks every plan against a reference, and that it reports the `bad_size`, if any. A GPU must give the same bits twice.
+/// Checks every plan against a reference, and that it reports the `bad_size`, if any. A GPU must give the same bits
+/// twice.
 pub fn check_against(stream: &Stream, problem: &Problem, reference: &Reference, bad_size: Option<i64>) -> Outcome {
     match problem.recipe.dtype {
         DType::F16 => check_in::<f16>(stream, problem, reference, bad_size),

@@ -66,8 +66,8 @@ fn every_option_at_once(gpu: &Gpu) -> Outcome {
     check(gpu, &recipe.random())
 }
 
-/// Each CTA of a persistent kernel takes several tiles, of packed sequences whose lengths differ, with padding after them.
-/// Most are empty, so a GPU's are too many to be sorted, and the emulator's more than a warp looks at in one go.
+/// Each CTA of a persistent kernel takes several tiles, of packed sequences whose lengths differ, with padding after
+/// them. Most are empty, so a GPU's are too many to be sorted, and the emulator's more than a warp looks at in one go.
 fn more_tiles_than_fit(gpu: &Gpu) -> Outcome {
     let count = 1 + internal::limits(gpu).multiprocessors as usize;
     let length = |index: usize| if index % 8 == 2 { 262 } else { index * 37 % 75 };

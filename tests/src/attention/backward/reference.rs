@@ -5,8 +5,8 @@
 //!
 //! - A weight is off by the factor 1 ± η, with ln(1 + η) = ε·((d + 4)·|scale|·Σ|q·k| + 4·|s| + 4·|LSE| + 16).
 //! - dP and D are sums of d products, each off by ε·(d + 4) times the sum of their magnitudes.
-//! - P and dS are rounded to the type, and n of their products are added in f32: (u + 2·(n + 8)·ε) of each term. One that
-//!   underflows adds the least spacing of the type.
+//! - P and dS are rounded to the type, and n of their products are added in f32: (u + 2·(n + 8)·ε) of each term. One
+//!   that underflows adds the least spacing of the type.
 //! - The result is rounded once.
 
 use crate::attention::recipe::{Problem, Recipe, Sequence, random};

@@ -1,8 +1,8 @@
 //! Summing dQ over tiles of keys, in a fixed order.
 //!
-//! Each [block](super::blocks) of dQ has a counter, which admits the tiles of keys in the order of their items. The first
-//! stores its term, so nothing need be cleared, and the others have the TMA add theirs in L2. A tile waits only for one
-//! that was drawn before it, and so is running.
+//! Each [block](super::blocks) of dQ has a counter, which admits the tiles of keys in the order of their items. The
+//! first stores its term, so nothing need be cleared, and the others have the TMA add theirs in L2. A tile waits only
+//! for one that was drawn before it, and so is running.
 //!
 //! To see the counter, add, and move the counter on takes three trips to L2, which is longer than a step. So consumers
 //! only hand a block over, in shared memory, and three threads take turns at the rest.

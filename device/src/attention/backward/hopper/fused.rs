@@ -34,7 +34,7 @@ type Block = Fragment<64, { BLOCK_WIDTH as usize }>;
 /// As for the kernel. Every consumer thread calls it, with its warp's number.
 #[inline(always)]
 pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, rings: Rings<T, STEP, WIDTH>, warp: u32) {
-    const { assert!(!T::SHAPE.fused || STEP * WIDTH == (TILE * BLOCK_WIDTH) as usize, "a step's dQ must be two blocks") };
+    const { assert!(!T::SHAPE.fused || STEP * WIDTH == (TILE * BLOCK_WIDTH) as usize, "dQ must be two blocks") };
     let (common, mut own) = (&p.common, Consumer { p, rings, warp, steps: 0 });
     // SAFETY: all consumers read the same notes, and take the loader's steps. The inbox is released after the wait for
     // the last product that reads it.

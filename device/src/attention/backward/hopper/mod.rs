@@ -1,7 +1,7 @@
 //! The backward pass on Hopper, for f16 and bf16.
 //!
-//! A CTA stays on its SM and works through tiles. The [`loader`] has the TMA bring each tile's own two operands, and fill
-//! a ring with those of the other side. Each of two consumer warpgroups has 64 of the tile's tokens.
+//! A CTA stays on its SM and works through tiles. The [`loader`] has the TMA bring each tile's own two operands, and
+//! fill a ring with those of the other side. Each of two consumer warpgroups has 64 of the tile's tokens.
 //!
 //! There are two kinds of kernel. A [`split`] one takes tiles of keys and then tiles of queries, as the portable ones
 //! do. A [`fused`] one takes only tiles of keys, and computes their terms of dQ on the way, which its [`adders`] sum in
@@ -165,8 +165,8 @@ fn round<T: Tile>(values: &[f32]) -> Squares {
 /// Starts to add `left·tokens` to the sums, for these `squares` of 16 tokens.
 ///
 /// # Safety
-/// The whole warpgroup calls it, between a fence and a commit. The tokens have landed, and all three are left alone until
-/// a wait covers the group.
+/// The whole warpgroup calls it, between a fence and a commit. The tokens have landed, and all three are left alone
+/// until a wait covers the group.
 #[inline(always)]
 unsafe fn accumulate<T: Tile, const STEP: usize, const WIDTH: usize>(
     sums: &mut Fragment<64, WIDTH>,
@@ -211,7 +211,8 @@ unsafe fn store<T: Tile>(p: &Params, gradient: Gradient, work: &Work, warp: u32,
 /// The whole kernel. A step has `STEP` tokens, and a head up to `WIDTH` elements.
 ///
 /// # Safety
-/// `p` describes live memory, with ready statistics, and the launch has the threads and shared memory that `T` calls for.
+/// `p` describes live memory, with ready statistics, and the launch has the threads and shared memory that `T` calls
+/// for.
 #[inline(always)]
 pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params) {
     const { assert!(STEP as u32 == T::SHAPE.step && WIDTH as u32 == T::SHAPE.width, "the shape differs") };

@@ -1,5 +1,5 @@
-//! The products in f16 and bf16. `ldmatrix` reads a step's tokens as they lie for the first kind, and transposed for the
-//! second.
+//! The products in f16 and bf16. `ldmatrix` reads a step's tokens as they lie for the first kind, and transposed for
+//! the second.
 
 use super::mma::{Buffer, Element};
 use super::write;

@@ -45,8 +45,8 @@ impl Rows<'_> {
     }
 }
 
-/// A way to multiply. The whole CTA calls each function, with rows that are live. Products and sums are a warp's, in the
-/// layout of [`fragments`](crate::attention::fragments).
+/// A way to multiply. The whole CTA calls each function, with rows that are live. Products and sums are a warp's, in
+/// the layout of [`fragments`](crate::attention::fragments).
 pub trait Engine {
     /// The tokens of the other side in one step.
     const STEP: u32;
