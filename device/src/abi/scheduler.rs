@@ -77,6 +77,18 @@ impl Scheduler {
         &self.slices
     }
 
+    /// Whether item `index` is a whole tile.
+    #[inline(always)]
+    pub fn is_whole(&self, index: u32) -> bool {
+        index < self.whole
+    }
+
+    /// Where a slice starts.
+    #[inline(always)]
+    pub fn first_k_block(&self, slice: u32) -> u32 {
+        slice * self.slice_k_blocks + slice.min(self.longer_slices)
+    }
+
     /// The columns of tiles in one matrix.
     pub fn tile_cols(&self) -> u32 {
         self.band_tiles.get() / self.band_rows.get()
@@ -121,7 +133,7 @@ impl Scheduler {
             batch: [inner, outer],
             tile_row: band * self.band_rows.get() + row,
             tile_col,
-            first_k_block: slice * self.slice_k_blocks + slice.min(self.longer_slices),
+            first_k_block: self.first_k_block(slice),
             k_blocks,
             slice,
             slices,

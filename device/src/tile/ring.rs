@@ -140,10 +140,28 @@ impl<S: Stage> Ring<S> {
         let stage = *self;
         // SAFETY: the barrier is not a lap behind, and cannot be ahead until we release the stage.
         unsafe { stage.full().wait(stage.parity) };
-        // Unlike `advance`, this stays in uniform registers.
-        let wraps = stage.stage + 1 == self.layout.stages;
-        (self.stage, self.parity) = (if wraps { 0 } else { stage.stage + 1 }, stage.parity ^ u32::from(wraps));
+        *self = stage.next();
         Full(stage)
+    }
+
+    /// [`wait`](Self::wait) for the next two stages, in the time of one.
+    ///
+    /// # Safety
+    /// As for that. This warp holds neither.
+    #[inline(always)]
+    pub unsafe fn wait_for_two(&mut self) -> [Full<S>; 2] {
+        let stages = [*self, self.next()];
+        // SAFETY: neither barrier is a lap behind, and neither can be ahead until we release its stage.
+        unsafe { Mbarrier::wait_for_both(stages.map(|stage| (stage.full(), stage.parity))) };
+        *self = stages[1].next();
+        stages.map(Full)
+    }
+
+    /// One stage on. Unlike `advance`, this stays in uniform registers.
+    #[inline(always)]
+    fn next(&self) -> Self {
+        let wraps = self.stage + 1 == self.layout.stages;
+        Self { stage: if wraps { 0 } else { self.stage + 1 }, parity: self.parity ^ u32::from(wraps), ..*self }
     }
 
     /// The next stage, without waiting for it or moving on.

@@ -105,7 +105,7 @@ fn fuse(stream: &Stream, request: &Request, sources: &[&Operand], targets: [&Ope
     sources.iter().try_for_each(|source| call.reads(source))?;
     targets.iter().try_for_each(|target| call.writes(target))?;
     let params = SwiGluParams {
-        product: hopper::params(&mut call, problem, &setup, choice.schedule(problem))?,
+        product: hopper::params(&mut call, problem, &choice, &setup, choice.schedule(problem))?,
         sources: [3, 4].map(|index| rows.get(index).copied().unwrap_or_default()),
         targets: [rows[0], rows[1], rows[2]],
         period,

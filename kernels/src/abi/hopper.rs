@@ -78,7 +78,7 @@ const fn overlapped(width: u32, a_in_registers: bool, k_blocks: u32) -> Shape {
 /// Many widths, because the number of waves decides most shapes.
 pub static VARIANTS: &[Variant] = variants! {
     16 bits {
-        Simple Plain "", 64 x [8, 16, 32, 48, 64, 80, 96, 128, 192, 256], ONE;
+        Simple Plain "", 64 x [8, 16, 32, 48, 64, 80, 96, 112, 128, 192, 256], ONE;
         Cooperative Plain "", 128 x [16, 32, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256], TWO;
         PingPong Plain "_pingpong", 64 x [64, 128, 256], TURNS;
         PingPong Plain "_pingpong", 128 x [128, 160, 192], TURNS;

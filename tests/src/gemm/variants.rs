@@ -25,6 +25,9 @@ pub fn cases() -> Vec<Case> {
     };
     let mut cases: Vec<_> = rows().map(|row| case("trials", row, passes_its_trials)).collect();
     cases.extend(rows().filter_map(older));
+    let some = rows()
+        .filter(|row| ["hopper_bf16_64x32", "hopper_f16_128x80", "hopper_int8_128x128"].contains(&row.kernel.name));
+    cases.extend(some.map(|row| case("multicast_split_k", row, cuts_tiles_that_share_an_operand)));
     cases.extend(rows().map(|row| case("full_gpu", row, keeps_a_whole_gpu_busy).gpu_only().heavy()));
     cases.extend(rows().map(|row| case("like_emulator", row, agrees_with_the_emulator).gpu_only().heavy()));
     cases.extend(smallest_tiles().into_iter().map(|row| case("many_slices", row, adds_up_many_slices)));
@@ -115,6 +118,20 @@ fn passes_the_largest_trial(gpu: &Gpu, row: &Row) -> Outcome {
     let recipe = row.many_tiles(2);
     ensure!(attempt(gpu, row, &recipe, best)?, "it is no candidate for {}", recipe.problem());
     Ok(())
+}
+
+/// Each of two CTAs that multicast has its own partial sums. The second's tile is ragged.
+fn cuts_tiles_that_share_an_operand(gpu: &Gpu, row: &Row) -> Outcome {
+    let [rows, cols, depth] = row.tile;
+    let cut_and_shared = |mut candidates: Vec<Candidate>| {
+        candidates.retain(|candidate| candidate.label.contains("pieces") && candidate.label.contains("multicast"));
+        each_kind(candidates)
+    };
+    [[rows + 9, cols - 8], [rows - 3, cols + 8]].into_iter().try_for_each(|[m, n]| {
+        let recipe = row.recipe(2, [m, n, 4 * depth + 5], Placement::aligned);
+        ensure!(attempt(gpu, row, &recipe, cut_and_shared)?, "it has no such candidate for {}", recipe.problem());
+        Ok(())
+    })
 }
 
 /// A race that loses only under load needs every SM to have several tiles.

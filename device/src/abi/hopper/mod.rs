@@ -8,8 +8,8 @@ use super::{Divisor, Matrix, Policy, SWIZZLE_BYTES, TensorMap, gemm};
 
 /// 64 rows of results, on their way out.
 pub const SLOT_BYTES: u32 = 64 * SWIZZLE_BYTES;
-/// The ring has room for this many stages' barriers.
-pub const MOST_STAGES: u32 = 32;
+/// More stages would only delay the first, as memory serves requests in no order.
+pub const MOST_STAGES: u32 = 12;
 /// Two barriers for each stage, and one for each consumer warp's inbox.
 pub const BARRIER_BYTES: u32 = (2 * MOST_STAGES + 8) * 8;
 /// The most shared memory that a CTA can have.
@@ -52,7 +52,7 @@ pub struct Shared {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Route {
-    /// The sums as they are.
+    /// The sums as they are. A [narrow](Shape::has_narrow_route) tile needs no map for it.
     Plain,
     /// Alpha and any activation that [unrolls](super::Activation::unrolls). For f16 and bf16 with contiguous rows, also
     /// a bias for each column and one aligned matrix added last, both of the operands' type. For other formats, scales
@@ -87,24 +87,40 @@ pub struct Outlet {
     pub run: u32,
 }
 
-/// One launch.
+/// The cache lines that the first k-blocks of one operand lie in. They are numbered along a row, then row by row, and then
+/// slice by slice, if k is split. A row runs along the contiguous axis.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct HeadStart {
+    pub address: u64,
+    /// In bytes: to the next row, to the next k-block, and to the same place in the gate.
+    pub pitch: u64,
+    pub k_block_stride: u64,
+    pub to_gate: u64,
+    pub lines: u32,
+    pub row_lines: Divisor,
+    pub rows: Divisor,
+}
+
+/// One launch. What a CTA needs first comes first, as each 64 bytes is a miss in the constant cache.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
-    /// Of a and b, and then see the constants.
-    pub maps: [TensorMap; 6],
+    pub head_start: HeadStart,
     /// Bit i is set if `maps[i]` is a map.
     pub maps_in_use: u32,
     pub shared: Shared,
-    /// Of a, and of b and the gate.
-    pub loads: [Load; 2],
     pub cluster: Cluster,
     /// The CTAs that multicast to each other, or 1, and the logarithm of that.
     pub multicast_ctas: u32,
     pub multicast_log: u32,
-    pub outlet: Outlet,
     /// The warps that load: 1 to 4, and no more than the stages. In ping-pong they divide the stages evenly.
     pub producers: u32,
+    /// Of a, and of b and the gate.
+    pub loads: [Load; 2],
+    /// With multicast, a tile of the scheduler is the whole cluster's.
+    pub gemm: gemm::Params,
+    pub outlet: Outlet,
     /// By how many k-blocks the second of two cooperative consumers ends after the first. Fewer than the stages.
     pub stagger: u32,
     /// Where in a k-block two consumers that promote in turn come to their barrier. Each has a byte, with three bits
@@ -113,8 +129,8 @@ pub struct Params {
     pub route: Route,
     /// Nonzero when the scales of b vary along k and from column to column.
     pub scales_by_column: u32,
-    /// With multicast, a tile of the scheduler is the whole cluster's.
-    pub gemm: gemm::Params,
+    /// Of a and b, and then see the constants.
+    pub maps: [TensorMap; 6],
 }
 
 impl Params {

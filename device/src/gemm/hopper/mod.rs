@@ -14,6 +14,7 @@
 //! | [`Epilogue`] | what function is applied to the sums |
 
 pub mod format;
+mod head_start;
 pub mod mainloop;
 mod output;
 mod producer;
@@ -25,8 +26,8 @@ mod tiles;
 
 use crate::abi::hopper::{Cluster, Params, Shape};
 use crate::gemm::epilogue::Epilogue;
-use crate::ptx::{cluster, grid, tma};
-use crate::tile::{self, NamedBarriers, RegisterShares, Role};
+use crate::ptx::{cluster, grid, mbarrier, tma, warp};
+use crate::tile::{NamedBarriers, RegisterShares, Role};
 use core::marker::PhantomData;
 use format::Format;
 use mainloop::Mainloop;
@@ -72,6 +73,10 @@ const STAGING: NamedBarriers<128> = TURNS.then(2);
 /// Where two promoting consumers keep each other out of step.
 const ORDERING: NamedBarriers<256> = STAGING.then(1);
 
+/// Where all wait for the barriers to be set up, in a CTA with one consumer and in one with two.
+const SET_UP_BY_ONE: NamedBarriers<256> = ORDERING.then(1);
+const SET_UP_BY_TWO: NamedBarriers<384> = ORDERING.then(1);
+
 /// The whole kernel.
 ///
 /// # Safety
@@ -79,35 +84,69 @@ const ORDERING: NamedBarriers<256> = STAGING.then(1);
 /// call for.
 #[inline(always)]
 pub unsafe fn gemm<C: Config>(p: &Params, epilogue: &impl Epilogue<f32>) {
-    let (ring, warps) = (stage::ring::<C>(p), C::SHAPE.threads() / 32);
-    // SAFETY: every thread is here. The barriers are set up in the prologue, and used only after it and after the wait
-    // for the cluster. Global memory is touched only after the wait for the kernel ahead.
+    let ring = stage::ring::<C>(p);
+    // SAFETY: every thread is here. A consumer uses the barriers and global memory only after its wait.
     unsafe {
-        let warp = tile::prologue(|warp| {
-            // The last warps have the fewest barriers to set up.
-            let map = warps - 1 - warp;
-            if p.maps_in_use >> map & 1 != 0 {
-                tma::prefetch_map(p.maps.get_unchecked(map as usize));
-            }
-            ring.init(warp, warps, C::SHAPE.tile_warps());
-            split_k::init::<C>(p, warp);
-        });
-        if p.cluster != Cluster::None {
-            cluster::arrive();
-        }
+        let warp = set_up::<C>(p, ring);
         match Role::take::<Shares<C>>(warp, C::SHAPE.consumers()) {
             Role::Producer(warp) => producer::run::<C>(p, ring, warp),
             Role::Consumer(warp) => {
                 let (me, mut held) = (Consumer::new::<C>(warp), Held::default());
                 let mut output = Output::<C, _>::new(p, epilogue, me, &mut held);
                 epilogue.warm_up();
-                wait_for_cluster(p);
-                grid::wait_for_previous();
+                wait_to_consume::<C>(p);
                 C::Schedule::consume(p, ring, me, &mut output);
                 output.finish();
             }
         }
     }
+}
+
+/// Lets the next kernel start early, and returns the warp's number. The consumers set up the barriers, and nobody waits
+/// for that yet: the producers take as long to work out their first copies.
+///
+/// # Safety
+/// As for the kernel. Every thread calls it, first of all.
+#[inline(always)]
+unsafe fn set_up<C: Config>(p: &Params, ring: stage::Ring<C>) -> u32 {
+    let (warp, consumer_warps) = (warp::index(), 4 * C::SHAPE.consumers());
+    grid::release_next();
+    // SAFETY: whole warps are here, and one thread of each consumer warp sets up its share of the barriers.
+    unsafe {
+        if warp < consumer_warps {
+            head_start::prefetch::<C>(p);
+        }
+        if warp::elect() {
+            let map = consumer_warps + 3 - warp;
+            if p.maps_in_use >> map & 1 != 0 {
+                tma::prefetch_map(p.maps.get_unchecked(map as usize));
+            }
+            if warp < consumer_warps {
+                ring.init(warp, consumer_warps, C::SHAPE.tile_warps());
+                split_k::init::<C>(p, warp);
+                mbarrier::publish();
+            }
+        }
+        if p.cluster != Cluster::None {
+            warp::sync();
+            cluster::arrive();
+        }
+    }
+    warp
+}
+
+/// Waits for the barriers of this CTA and of its cluster, and for the kernel ahead.
+///
+/// # Safety
+/// Every consumer warp calls it once, whole.
+#[inline(always)]
+unsafe fn wait_to_consume<C: Config>(p: &Params) {
+    // SAFETY: the whole warp is here, once.
+    unsafe {
+        wait_for_barriers::<C>();
+        wait_for_cluster(p);
+    }
+    grid::wait_for_previous();
 }
 
 /// One of a consumer's warps.
@@ -139,6 +178,16 @@ impl<C: Config> RegisterShares for Shares<C> {
     const SHARES: Option<[u32; 2]> = C::SHAPE.registers();
 }
 
+/// Waits until this CTA's barriers have been set up.
+///
+/// # Safety
+/// Every warp calls it once, whole.
+#[inline(always)]
+unsafe fn wait_for_barriers<C: Config>() {
+    // SAFETY: all the CTA's threads come.
+    unsafe { if C::SHAPE.consumers() == 1 { SET_UP_BY_ONE.get(0).sync() } else { SET_UP_BY_TWO.get(0).sync() } }
+}
+
 /// Waits until the other CTAs of the cluster, if any, have set up their barriers.
 ///
 /// # Safety
@@ -146,7 +195,7 @@ impl<C: Config> RegisterShares for Shares<C> {
 #[inline(always)]
 unsafe fn wait_for_cluster(p: &Params) {
     if p.cluster != Cluster::None {
-        // SAFETY: the warp arrived after the prologue.
+        // SAFETY: the warp has arrived.
         unsafe { cluster::wait() };
     }
 }

@@ -5,9 +5,9 @@
 
 use super::mainloop::scales;
 use super::stage::Ring;
-use super::{Config, tiles, wait_for_cluster};
+use super::{Config, tiles, wait_for_barriers, wait_for_cluster};
 use crate::abi::gemm::Item;
-use crate::abi::hopper::{Load, Params};
+use crate::abi::hopper::{Cluster, Load, Params};
 use crate::abi::{SWIZZLE_BYTES, TensorMap};
 use crate::gemm::groups;
 use crate::ptx::mbarrier::Mbarrier;
@@ -23,16 +23,23 @@ use crate::tile::segments::{Cursor, Search};
 pub unsafe fn run<C: Config>(p: &Params, mut ring: Ring<C>, own: u32) {
     let (shape, (first, step), producers) = (C::SHAPE, tiles::first_and_step(p), p.producers);
     // SAFETY: the host made the maps. A stage is written only once it is empty, with the bytes that its barrier expects:
-    // half of a multicast operand comes from the other CTA. Every path waits for the cluster once.
+    // half of a multicast operand comes from the other CTA. Every path waits for the barriers and the cluster once.
     unsafe {
         if own >= producers {
+            wait_for_barriers::<C>();
             return wait_for_cluster(p);
         }
         ring.advance(own);
         let (mut index, mut k_block, mut search, mut cursor) = (first, own, Search::default(), Cursor::default());
-        // Unless that takes a look at memory, the first tile is located while the kernel ahead finishes.
+        // Unless that takes a look at memory, the first tile is located while the barriers are set up.
         let waits_first = tiles::has_groups::<C>(p) || shape.is_split() || shape.groups_along_k();
-        let wait_for_others = || (wait_for_cluster(p), grid::wait_for_previous());
+        let wait_for_others = || {
+            wait_for_barriers::<C>();
+            if p.cluster == Cluster::Multicast {
+                wait_for_cluster(p);
+            }
+            grid::wait_for_previous();
+        };
         if waits_first {
             wait_for_others();
         }
@@ -72,6 +79,9 @@ pub unsafe fn run<C: Config>(p: &Params, mut ring: Ring<C>, own: u32) {
         if scales::vary_along_k::<C>(p) {
             async_copy::commit();
             async_copy::wait(0);
+        }
+        if p.cluster == Cluster::SplitK {
+            wait_for_cluster(p);
         }
         // Our barriers must outlive the other CTAs' last arrivals on them.
         while p.multicast_log > 0 && k_block < p.shared.stages.get() {

@@ -5,12 +5,12 @@
 
 use super::format::Format;
 use super::{Config, Consumer};
-use crate::abi::gemm::Item;
 use crate::abi::hopper::{Cluster, MOST_STAGES, Params};
 use crate::gemm::split_k;
 use crate::number::Summand;
 use crate::ptx::mbarrier::Mbarrier;
 use crate::ptx::{cluster, float, memory, warp};
+use cuda_std::thread;
 
 /// The barrier that counts the bytes in a warp's inbox.
 #[inline(always)]
@@ -26,7 +26,7 @@ fn is_in_cluster<C: Config>(p: &Params) -> bool {
 /// Sets up a warp's barrier, if it needs one.
 ///
 /// # Safety
-/// One thread of each warp calls it, in the prologue.
+/// One thread of each consumer warp calls it, before any barrier is used.
 #[inline(always)]
 pub unsafe fn init<C: Config>(p: &Params, warp: u32) {
     if is_in_cluster::<C>(p) && warp < C::SHAPE.tile_warps() {
@@ -45,17 +45,20 @@ pub unsafe fn init<C: Config>(p: &Params, warp: u32) {
 #[inline(always)]
 pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut [f32]) -> bool {
     const { assert!(size_of::<<C::A as Format>::Sum>() == 4, "a sum fills one register") };
-    if !C::SHAPE.can_split_k() {
+    if !C::SHAPE.can_split_k() || p.gemm.scheduler.is_whole(index) {
         return true;
     }
     // Hidden, so that the item is worked out again and not held throughout the main loop.
-    let item = p.gemm.scheduler.item(float::hidden(index));
+    let item = || p.gemm.scheduler.item(float::hidden(index));
+    // CTAs that multicast share the item, so their warps are numbered as one CTA's.
+    let (rank, warps) = (thread::block_idx_x() & (p.multicast_ctas - 1), C::SHAPE.tile_warps());
+    let warp = rank * warps + me.tile_warp;
     // SAFETY: any bits are an f32 and an i32. The host has provided the inboxes, or else the scratch memory.
     unsafe {
         let sums = core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast::<<C::A as Format>::Sum>(), sums.len());
         match is_in_cluster::<C>(p) {
-            true => in_cluster(p, &item, me.tile_warp, sums),
-            false => split_k::reduce_in_tree(&p.gemm.scheduler, &item, me.tile_warp, C::SHAPE.tile_warps(), sums),
+            true => in_cluster(p, me.tile_warp, sums),
+            false => split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums),
         }
     }
 }
@@ -65,13 +68,14 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
 /// # Safety
 /// The whole warp calls it, once, in each CTA of a cluster whose ranks are the slices.
 #[inline(always)]
-unsafe fn in_cluster<R: Summand>(p: &Params, item: &Item, warp: u32, sums: &mut [R]) -> bool {
+unsafe fn in_cluster<R: Summand>(p: &Params, warp: u32, sums: &mut [R]) -> bool {
+    let (slice, slices) = (cluster::rank(), p.gemm.scheduler.slices().get());
     let ((round, owner), warp_bytes) = (p.gemm.scheduler.slices().divide(float::hidden(warp)), 128 * sums.len() as u32);
-    let inbox = memory::dynamic_shared() + p.shared.inboxes + round * (item.slices - 1) * warp_bytes;
+    let inbox = memory::dynamic_shared() + p.shared.inboxes + round * (slices - 1) * warp_bytes;
     let address = |sender: u32| inbox + sender * warp_bytes + warp::lane_here() * 16;
 
-    if item.slice != owner {
-        let to = cluster::address_in(owner, address(item.slice - u32::from(item.slice > owner)));
+    if slice != owner {
+        let to = cluster::address_in(owner, address(slice - u32::from(slice > owner)));
         let barrier = Mbarrier(cluster::address_in(owner, barrier(p, warp).0));
         for vector in 0..sums.len() / 4 {
             // SAFETY: this place is this thread's alone, and the owner waits for it.
@@ -81,7 +85,7 @@ unsafe fn in_cluster<R: Summand>(p: &Params, item: &Item, warp: u32, sums: &mut 
     }
     // SAFETY: the barrier has this one phase.
     unsafe { barrier(p, warp).wait_for_cluster(0) };
-    for sender in 0..item.slices - 1 {
+    for sender in 0..slices - 1 {
         for vector in 0..sums.len() / 4 {
             // SAFETY: the wait covered it.
             let words = unsafe { memory::load_shared(address(sender) + vector as u32 * 512) };

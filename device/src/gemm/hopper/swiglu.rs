@@ -14,15 +14,15 @@
 
 use super::stage::{self, Ring};
 use super::tiles::{self, Tiles};
-use super::{Config, Consumer, Shares, producer, wait_for_cluster};
-use crate::abi::hopper::{Cluster, SwiGluParams, VectorRows, swiglu_steps};
+use super::{Config, Consumer, Shares, producer, set_up, wait_to_consume};
+use crate::abi::hopper::{SwiGluParams, VectorRows, swiglu_steps};
 use crate::number::Half;
 use crate::ops::layer::Vector;
 use crate::ops::layer::swiglu::{gated, gradients};
 use crate::ptx::memory::{self, Words, advance, load_if, prefetch_l2_if, store_if};
-use crate::ptx::{cluster, float, grid, warp, warpgroup};
+use crate::ptx::{float, warp, warpgroup};
 use crate::tile::segments::Search;
-use crate::tile::{self, Fragment, KMajor, MnMajor, Role, swizzled};
+use crate::tile::{Fragment, KMajor, MnMajor, Role, swizzled};
 use core::marker::PhantomData;
 
 /// A warp's 16 rows of 64 columns, in shared memory. It has two of these.
@@ -39,18 +39,13 @@ const LEAD: u32 = 3;
 pub unsafe fn product<C: Config, T: Half>(params: &SwiGluParams) {
     const { assert!(C::SHAPE.slots() == 2 && C::SHAPE.width == 256, "a warp parks four parts, in two slots") };
     let (p, ring) = (&params.product, stage::ring::<C>(&params.product));
-    // SAFETY: every thread is here. The barriers are used only after the prologue and the wait for the cluster, and
-    // global memory only after the wait for the kernel ahead.
+    // SAFETY: every thread is here. A consumer uses the barriers and global memory only after its wait.
     unsafe {
-        let warp = tile::prologue(|warp| ring.init(warp, C::SHAPE.threads() / 32, C::SHAPE.tile_warps()));
-        if p.cluster != Cluster::None {
-            cluster::arrive();
-        }
+        let warp = set_up::<C>(p, ring);
         match Role::take::<Shares<C>>(warp, C::SHAPE.consumers()) {
             Role::Producer(warp) => producer::run::<C>(p, ring, warp),
             Role::Consumer(warp) => {
-                wait_for_cluster(p);
-                grid::wait_for_previous();
+                wait_to_consume::<C>(p);
                 consume::<C, T>(params, ring, Consumer::new::<C>(warp));
             }
         }

@@ -1,7 +1,9 @@
 //! The parameters of a Hopper kernel: tensor maps, and how the producer walks them.
 
+use super::head_start;
 use crate::Result;
 use crate::call::Call;
+use crate::gemm::plan::Choice;
 use crate::gemm::plan::hopper::{Setup, Tensor, scales_by_column};
 use crate::gemm::problem::Problem;
 use crate::tensor_map::TensorMapDescription;
@@ -13,7 +15,13 @@ use ferrogemm_kernels::abi::{DType, Policy, TensorMap, dmma};
 /// second before its first.
 const ORDERING_POINTS: u32 = 1 << 4 | 1 << 8;
 
-pub(crate) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule: Scheduler) -> Result<Params> {
+pub(crate) fn params(
+    call: &mut Call,
+    problem: &Problem,
+    choice: &Choice,
+    setup: &Setup,
+    schedule: Scheduler,
+) -> Result<Params> {
     let (mut maps, mut maps_in_use) = ([TensorMap::default(); 6], 0);
     let mut map = |index: usize, lines: &Tensor, box_rows: u32, streams: bool| -> Result<()> {
         let dtype = match lines.bytes {
@@ -72,6 +80,7 @@ pub(crate) fn params(call: &mut Call, problem: &Problem, setup: &Setup, schedule
     let route = if setup.route == Route::Plain && problem.alpha.get() != 1.0 { Route::Fused } else { setup.route };
     let (shared, producers, gemm) = (setup.shared, setup.producers, problem.params(schedule));
     Ok(Params {
+        head_start: head_start::lines(problem, call.limits(), choice, choice.grid >> multicast_log),
         maps,
         maps_in_use,
         shared,

@@ -1,5 +1,6 @@
 //! Carrying out plans.
 
+mod head_start;
 pub(super) mod hopper;
 mod steps;
 
@@ -108,7 +109,7 @@ fn kernel(call: &mut Call, own: Option<Applied>, problem: &Problem, product: &Pr
         }
         Extra::Simt(variant) => queue(call, own, problem, &variant.kernel, launch, &problem.params(schedule)),
         Extra::Hopper(kernel, setup) => {
-            let params = hopper::params(call, problem, &setup, schedule)?;
+            let params = hopper::params(call, problem, choice, &setup, schedule)?;
             queue(call, own, problem, kernel, Launch { cluster: setup.cluster, ..launch }, &params)
         }
     }

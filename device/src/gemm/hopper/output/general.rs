@@ -1,6 +1,7 @@
 //! Any epilogue and any output, a few sums at a time, from one copy of the code.
 
 use super::{Config, Epilogue, Output};
+use crate::abi::DType;
 use crate::abi::gemm::EpilogueParams;
 use crate::gemm::epilogue::{self, Fragments, Terms};
 use crate::number::Number;
@@ -40,10 +41,14 @@ impl<C: Config, E: Epilogue<f32>> Output<'_, C, E> {
             // SAFETY: it is inside a term that is read.
             unsafe { memory::prefetch_l1_if(inside, address) };
             for term in [EpilogueParams::OUT, EpilogueParams::RESIDUAL] {
-                for half in 0..C::SHAPE.cols().div_ceil(128) {
-                    let (inside, address) = locate(term, block, half * 128 + lane / 16 * 64);
+                let per_line = if e.terms[term].dtype == DType::F32 { 32 } else { 64 };
+                let mut col = 0;
+                while col < C::SHAPE.cols() && e.reads >> term & 1 != 0 {
+                    float::keep_rolled();
+                    let (inside, address) = locate(term, block, col + lane / 16 * per_line);
                     // SAFETY: it is inside a term that is read.
                     unsafe { memory::prefetch_l2_if(inside, address) };
+                    col += 2 * per_line;
                 }
             }
         }

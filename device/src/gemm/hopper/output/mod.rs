@@ -2,10 +2,12 @@
 //!
 //! There are two routes. The [`general`] one serves every epilogue and every output, from a short loop. The tensor cores
 //! may be idle meanwhile, so the common cases have an [`unrolled`] one, which does as little as it can. Both send
-//! results through shared memory if they can: see [`staging`].
+//! results through shared memory if they can: see [`staging`]. The narrowest tiles have a [`narrow`] route for
+//! the unrolled one.
 
 mod general;
 mod matrix;
+mod narrow;
 mod send;
 mod staging;
 mod unrolled;
@@ -91,7 +93,13 @@ impl<'a, C: Config, E: Epilogue<f32>> Output<'a, C, E> {
             self.flush();
             let (tile, col) = tiles::locate::<C>(self.p, &mut self.search, float::hidden(index)).unwrap_unchecked();
             self.rows = Rows { batch: tile.item.batch, row: tile.row + self.first_row, col, end: tile.end };
-            if self.is_unrolled() { self.fetch() } else { self.prefetch() }
+            if self.is_narrow() {
+                self.aim()
+            } else if self.is_unrolled() {
+                self.fetch()
+            } else {
+                self.prefetch()
+            }
         }
     }
 
@@ -116,6 +124,9 @@ impl<'a, C: Config, E: Epilogue<f32>> Output<'a, C, E> {
         unsafe {
             if const { C::SHAPE.can_unroll() } && self.is_unrolled() {
                 return self.store_unrolled(sums);
+            }
+            if const { C::SHAPE.has_narrow_route() } && self.is_narrow() {
+                return self.store_narrow(sums);
             }
             self.store_general(sums);
         }
@@ -144,6 +155,11 @@ impl<'a, C: Config, E: Epilogue<f32>> Output<'a, C, E> {
     #[inline(always)]
     fn is_unrolled(&self) -> bool {
         C::SHAPE.can_unroll() && !self.takes(Route::General)
+    }
+
+    #[inline(always)]
+    fn is_narrow(&self) -> bool {
+        C::SHAPE.has_narrow_route() && self.takes(Route::Plain)
     }
 
     /// Whether the sums are i32, to be stored as they are.

@@ -121,18 +121,15 @@ fn with_tile(
         Choice { grid: needed * cluster, ..whole }
     };
     finish(persistent(workers), cluster);
-    if cluster > 1 {
-        return;
-    }
-    if tiles > workers {
+    if cluster == 1 && tiles > workers {
         finish(persistent(2 * workers), 1);
     }
-    if problem.groups.is_some() || !shape.can_split_k() {
+    if cluster > 2 || problem.groups.is_some() || !shape.can_split_k() {
         return;
     }
 
     // Split-K, with fewer tiles than SMs: a cluster for each, whose pieces are reduced in shared memory.
-    if shape.can_reduce_in_cluster() && tiles <= workers {
+    if cluster == 1 && shape.can_reduce_in_cluster() && tiles <= workers {
         for pieces in [2, 3, 4, 6, 8].into_iter().filter(|&pieces| pieces <= k_blocks) {
             finish(Choice { cut: tiles, pieces, grid: tiles * pieces, ..whole }, pieces);
         }
@@ -143,8 +140,8 @@ fn with_tile(
     let most_pieces = (workers / last_wave.max(1)).min(k_blocks / 2);
     if last_wave > 0 && shape.schedule != Schedule::PingPong {
         for pieces in [most_pieces, most_pieces / 2, most_pieces / 4].into_iter().filter(|&pieces| pieces > 1) {
-            let cut = whole.split(last_wave, pieces, shape.tile_warps(), 4 * shape.sums());
-            finish(Choice { grid: cut.grid.min(workers), ..cut }, 1);
+            let cut = whole.split(last_wave, pieces, cluster * shape.tile_warps(), 4 * shape.sums());
+            finish(Choice { grid: cut.grid.min(workers) * cluster, ..cut }, cluster);
         }
     }
 }

@@ -11,6 +11,9 @@ use ferrogemm_kernels::abi::hopper::{
 use ferrogemm_kernels::abi::{Activation, Divisor};
 use std::fmt;
 
+/// What L2 delivers to each SM when all ask. It is no cost, as a refit must not change what a plan does.
+const L2_BYTES_PER_CLOCK: f64 = 24.0;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setup {
     pub shape: Shape,
@@ -50,7 +53,13 @@ impl Setup {
         let out = Tensor::of_out(problem);
         let stageable = shape.can_stage() && !(out.transposed && (choice.cut > 0 || problem.groups.is_some()));
         let run = out.run().filter(|_| stageable && (!shape.is_16_bit() || out.bytes == 2));
-        let route = if run == Some(16) && shape.can_unroll() { route(problem, shape) } else { Route::General };
+        let route = if run == Some(16) && shape.can_unroll() {
+            route(problem, shape)
+        } else if shape.has_narrow_route() && problem.is_plain() && out.bytes == 2 && problem.out.run(problem.n) == 1 {
+            Route::Plain
+        } else {
+            Route::General
+        };
         // Four-byte results fill whole sectors straight from registers, so the general route does not stage them.
         let outlet = run.filter(|_| out.bytes == 2 || route != Route::General);
         let b_lines =
@@ -72,7 +81,7 @@ impl Setup {
         let items = choice.schedule(problem).items.div_ceil(if joins { choice.grid } else { choice.grid / cluster });
         let k_blocks = problem.k.div_ceil(shape.depth()).div_ceil(if items == 1 { choice.pieces } else { 1 });
         let stages = most_stages.min(MOST_STAGES).min(k_blocks.saturating_mul(items).max(2));
-        let producers = producers(problem, shape).min(stages);
+        let producers = producers(problem, limits, shape, k_blocks.saturating_mul(items)).min(stages);
         let stages = if shape.schedule == Schedule::PingPong { stages - stages % producers } else { stages };
 
         // Data that will not fit in L2, and that one tile alone reads, should not push out what is read again.
@@ -123,15 +132,17 @@ impl Setup {
     }
 }
 
-/// The warps that it takes to issue a stage's copies as fast as the stage is multiplied. More would start together, and
-/// all get their first stage late.
-fn producers(problem: &Problem, shape: Shape) -> u32 {
+/// The warps that it takes to issue a stage's copies as fast as a CTA can use its `k_blocks`. More would start together,
+/// and all get their first stage late.
+fn producers(problem: &Problem, limits: &Limits, shape: Shape, k_blocks: u32) -> u32 {
     if problem.scales_along_k() {
         return 4;
     }
     let boxes = Tensor::of_a(problem).boxes(shape.rows) + Tensor::of_b(problem, problem.b).boxes(shape.width);
-    let (issuing_clocks, math_clocks) = (200 + 50 * boxes, shape.rows * shape.width / 32);
-    (issuing_clocks * 5 / 4).div_ceil(math_clocks).min(4)
+    let (issuing_clocks, math_clocks) = (200 + 50 * boxes, (shape.rows * shape.width / 32).max(200));
+    let bytes = problem.bytes()[..2].iter().sum::<f64>() / f64::from(k_blocks);
+    let l2_clocks = (bytes / (L2_BYTES_PER_CLOCK * f64::from(limits.multiprocessors))) as u32;
+    issuing_clocks.div_ceil((math_clocks * 4 / 5).max(l2_clocks)).min(4)
 }
 
 /// The shortest epilogue that serves, given an output with a map.

@@ -68,7 +68,7 @@ impl Model<'_> {
             None => costs.store_direct_scalar,
         };
         // The fixed part, that for each sum, and what is left of the latter with one warp to a scheduler.
-        let (fixed, each, alone) = if setup.route == Route::General {
+        let (fixed, each, alone) = if setup.route == Route::General || !setup.shape.can_unroll() {
             let each = costs.general_sum + storing + costs.general_bias * bias + costs.general_matrix * matrix;
             (costs.general, each, costs.general_alone)
         } else {
