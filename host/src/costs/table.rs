@@ -219,7 +219,7 @@ super::costs! {
     /// What the portable GEMM families share: a CTA for each tile, in waves.
     waves: Waves {
         /// From the end of one kernel to the start of the next one's work.
-        launch: Microseconds = 1.6,
+        launch: Microseconds = 1.8,
         /// Starting a CTA, which the GPU does one at a time.
         cta_start: Clocks = 2.2,
         /// How much of the idle part of a last wave is paid for. CTAs drift out of step, so it is not all.
