@@ -95,7 +95,7 @@ pub struct Outlet {
 /// The whole CTA calls it. `params` describes live memory, and the grid.
 #[inline(always)]
 pub unsafe fn for_each(params: &Params, tile: Tile, mut compute: impl FnMut(&Stowed)) {
-    let (p, rows, is_split) = (&params.problem, tile.rows, params.cuts_across_heads());
+    let (p, rows, is_split) = (&params.problem, tile.rows, tile.crosses_heads() && params.cuts_across_heads());
     let (index, _) = params.tiles.divide(thread::block_idx_x());
     let (head, _) = params.splits_per_head.divide(index);
     if (p.lengths.address != 0) | p.is_packed() {
@@ -138,6 +138,9 @@ pub unsafe fn for_each(params: &Params, tile: Tile, mut compute: impl FnMut(&Sto
         grid::wait_for_previous_after(stowed.own);
         grid::release_next();
         compute(&stowed);
+        if !tile.crosses_heads() {
+            return;
+        }
         split = Split { head: stowed.number(8), offset: 0, left: stowed.number(9) };
     }
 }

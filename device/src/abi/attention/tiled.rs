@@ -79,6 +79,11 @@ impl Tile {
         self.keys / self.warps[1]
     }
 
+    /// Whether a CTA can go on from one head to the next. Taller tiles have no registers for that loop.
+    pub const fn crosses_heads(&self) -> bool {
+        self.rows == 16
+    }
+
     pub const fn row_bytes(&self) -> u32 {
         self.element_bytes * self.width
     }

@@ -54,6 +54,7 @@ pub(super) fn offer(problem: &Problem, machine: Machine, scratch_limit: usize, o
             Setup { splits: Some(splits_per_head * heads(problem)), splits_per_head, ..whole }
         };
         let mut offered = None;
+        let may_cut = may_cut && variant.tile.crosses_heads();
         let across = [full, sparse].map(across_heads).into_iter().filter(|cut| may_cut && cut.splits > Some(1));
         let within =
             [full, sparse].map(by_head).into_iter().filter(|cut| !problem.is_packed() && cut.splits_per_head > 1);
