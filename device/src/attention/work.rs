@@ -170,7 +170,6 @@ unsafe fn locate_tile(params: &Params, rows: u32, head: u32, turn: u32) -> Optio
 #[derive(Clone, Copy)]
 pub struct Stowed {
     own: u32,
-    pub keys: Span,
 }
 
 impl Stowed {
@@ -179,7 +178,13 @@ impl Stowed {
     pub fn here(&self) -> Work {
         let at = |lane| self.number(lane);
         let sequence = Sequence { index: at(0), query_origin: at(1), queries: at(2), key_origin: at(3), keys: at(4) };
-        Work { sequence, kv_head: at(5), first_row: at(6), keys: self.keys, slot: at(7) }
+        Work { sequence, kv_head: at(5), first_row: at(6), keys: self.keys(), slot: at(7) }
+    }
+
+    /// The work's keys alone.
+    #[inline(always)]
+    pub fn keys(&self) -> Span {
+        Span { start: self.number(10), end: self.number(11) }
     }
 
     #[inline(always)]
@@ -193,13 +198,13 @@ impl Work {
     #[inline(always)]
     fn stow(&self, next: [u32; 2]) -> Stowed {
         let (Sequence { index, query_origin, queries, key_origin, keys }, lane) = (self.sequence, warp::lane_here());
-        let numbers =
-            [index, query_origin, queries, key_origin, keys, self.kv_head, self.first_row, self.slot, next[0]];
-        let mut own = next[1];
+        let (Self { kv_head, first_row, slot, keys: Span { start, end }, .. }, [head, left]) = (*self, next);
+        let numbers = [index, query_origin, queries, key_origin, keys, kv_head, first_row, slot, head, left, start];
+        let mut own = end;
         for i in 0..numbers.len() {
             own = select(lane == i as u32, numbers[i], own);
         }
-        Stowed { own, keys: self.keys }
+        Stowed { own }
     }
 
     /// Whether other CTAs have other keys for the same rows.

@@ -87,8 +87,8 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
         let queries = dynamic_shared();
         let mut ring = Ring::<S>::start(params, &work.here(), queries);
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
-        let mut key = work.keys.start;
-        while key < work.keys.end {
+        let mut key = work.keys().start;
+        while key < work.keys().end {
             keep_rolled();
             let work = &work.here();
             let mut scores = T::score::<S, STRIPS, SCORES>(p, queries, ring.next(params, work, key, false));
