@@ -13,8 +13,11 @@ const ROWS_OF_KIND: usize = 20;
 
 const ANY: &[Dtype] = &[F16, Bf16, F32, F32, F64, F64];
 
-/// Each kind's name and types, and the least and the most of its batch, m, n and k.
-const KINDS: [(&str, &[Dtype], [[usize; 2]; 4]); 10] = [
+/// The least and the most of a batch, m, n and k.
+type Ranges = [[usize; 2]; 4];
+
+/// Each kind's name, types and sizes.
+const KINDS: [(&str, &[Dtype], Ranges); 10] = [
     ("tiny", ANY, [[4096, 1 << 20], [1, 16], [1, 16], [1, 16]]),
     ("tall", ANY, [[1, 1], [65536, 2 << 20], [1, 32], [1, 32]]),
     ("short-k", ANY, [[1, 1], [1024, 16384], [1024, 16384], [1, 32]]),
