@@ -1,4 +1,4 @@
-//! The GEMM kernels that multiply with `mma.sync`, on any GPU from sm_80.
+//! The GEMM kernels that multiply with `mma.sync`, on any GPU from sm_80, and in f16 from sm_75.
 
 use super::gemm::Format;
 
@@ -21,6 +21,8 @@ pub struct Tile {
     pub stages: u32,
     /// Whether it multiplies by the gate as well as by B.
     pub gated: bool,
+    /// Whether it has `cp.async`, and more than Turing's 64 KiB of shared memory.
+    pub sm80: bool,
 }
 
 impl Tile {
@@ -99,7 +101,8 @@ impl Tile {
 
     /// The room in a stage for an operand with `width` rows or columns. An unaligned row overhangs by up to 16 bytes.
     pub const fn operand_bytes(&self, width: u32, alignment: u32) -> u32 {
-        let overhangs = if !self.is_large() && alignment < 16 { 16 * self.most_stage_rows(width) } else { 0 };
+        let overhangs =
+            if self.sm80 && !self.is_large() && alignment < 16 { 16 * self.most_stage_rows(width) } else { 0 };
         self.element_bytes() * width * self.depth + overhangs
     }
 
@@ -119,9 +122,10 @@ impl Tile {
         2 * (self.per_warp()[1] + 8)
     }
 
-    /// A warp's room for either: 16 rows of sums, or all of its results.
+    /// A warp's room for either: 16 rows of sums, or all of its results. Turing has room for only the first.
     pub const fn staging_bytes(&self) -> u32 {
-        larger(16 * self.products() * self.staging_pitch_bytes(), self.per_warp()[0] * self.rounded_pitch_bytes())
+        let results = if self.sm80 { self.per_warp()[0] * self.rounded_pitch_bytes() } else { 0 };
+        larger(16 * self.products() * self.staging_pitch_bytes(), results)
     }
 
     /// The shared memory for items of at most `k_blocks`. Short ones need few stages, so more of them share an SM.

@@ -63,7 +63,8 @@ pub const fn hopper(format: Format, rows: u32, width: u32) -> Shape {
 }
 
 pub const fn mma(format: Format, side: u32, depth: u32, warps_across: u32, gated: bool) -> mma::Tile {
-    mma::Tile { format, rows: side, cols: side, depth, step: 16, warps: [2, warps_across, 1], stages: 4, gated }
+    let warps = [2, warps_across, 1];
+    mma::Tile { format, rows: side, cols: side, depth, step: 16, warps, stages: 4, gated, sm80: true }
 }
 
 pub const fn simt([rows, cols, depth]: [u32; 3], [thread_rows, thread_cols]: [u32; 2], gated: bool) -> simt::Tile {

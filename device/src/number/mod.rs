@@ -54,11 +54,14 @@ pub trait Real:
 
 /// f16 or bf16.
 pub trait Half: Number<Sum = f32> + Element {
+    /// Whether kernels for this type may use the instructions that came with sm_80.
+    const SM80: bool;
+
     /// Rounds two values and packs them into one register.
     fn pair(low: f32, high: f32) -> u32;
 }
 
-/// An IEEE half. `F16<false>` does without the conversions that came with sm_80.
+/// An IEEE half. `F16<false>` does without the instructions that came with sm_80.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct F16<const SM80: bool = true>(pub u16);
@@ -120,6 +123,8 @@ macro_rules! half {
         }
 
         impl<const SM80: bool> Half for $type<SM80> {
+            const SM80: bool = SM80;
+
             #[inline(always)]
             fn pair(low: f32, high: f32) -> u32 {
                 if SM80 {

@@ -1,4 +1,4 @@
-//! Tensor cores driven by one warp (sm_80). Every lane must make these calls.
+//! Tensor cores driven by one warp (sm_80, and for f16 sm_75). Every lane must make these calls.
 
 use super::memory::Words;
 use super::warpgroup::Input;
@@ -59,10 +59,27 @@ pub fn multiply<T: Half>(a: Words, b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
             Input::Tf32 | Input::E4M3 | Input::E5M2 | Input::I8 => panic!("this instruction takes 16 bits"),
         }
     };
+    const { assert!(T::SM80 || matches!(T::INPUT, Input::F16), "Turing has no bf16") };
     match is_f16 {
+        true if const { !T::SM80 } => multiply_8([a[2], a[3]], b[1], multiply_8([a[0], a[1]], b[0], sums)),
         true => multiply!("m16n8k16", "f32.f16.f16.f32", a, b, sums),
         false => multiply!("m16n8k16", "f32.bf16.bf16.f32", a, b, sums),
     }
+}
+
+/// `mma.m16n8k8` in f16: half of [`multiply`]'s k, which is all that Turing takes at once.
+#[inline(always)]
+fn multiply_8(a: [u32; 2], b: u32, [mut w, mut x, mut y, mut z]: [f32; 4]) -> [f32; 4] {
+    // SAFETY: it touches no memory.
+    unsafe {
+        asm!(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32",
+            "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}}}, {{{6}}}, {{{0}, {1}, {2}, {3}}};",
+            inout(reg32) w, inout(reg32) x, inout(reg32) y, inout(reg32) z,
+            in(reg32) a[0], in(reg32) a[1], in(reg32) b, options(nomem, nostack),
+        )
+    };
+    [w, x, y, z]
 }
 
 /// As [`multiply`], with one tf32 in each register.

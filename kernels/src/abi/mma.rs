@@ -42,6 +42,7 @@ macro_rules! variants {
                     warps: $warps,
                     stages: $stages,
                     gated: $gated,
+                    sm80: $arch >= 80,
                 };
             }
             let kernel = entry! {
@@ -81,6 +82,10 @@ table! {
         "16x16x256":        (16, 16, 256),   warps [1, 1, 8], stages 4, gated false, resident 2;
         "gated_128x128x32": (128, 128, 32),  warps [2, 4, 1], stages 4, gated true,  resident 1;
         "gated_32x32x128":  (32, 32, 128),   warps [1, 2, 4], stages 3, gated true,  resident 1;
+    }
+    "f16_sm75": F16, F16<false>, arch 75, step 16 {
+        "128x256x32":       (128, 256, 32),  warps [2, 4, 1], stages 2, gated false, resident 1;
+        "64x64x64":         (64, 64, 64),    warps [2, 2, 1], stages 2, gated false, resident 2;
     }
     "f64": F64, Double, arch 80, step 4 {
         "128x128x16":       (128, 128, 16),  warps [2, 4, 1], stages 3, gated false, resident 1;

@@ -97,6 +97,8 @@ impl Tile {
 /// A [`Tile`] as a type, for a kernel to be generic over.
 pub trait Shape {
     const TILE: Tile;
+    /// Whether the kernel has `cp.async`.
+    const SM80: bool;
 }
 
 /// The plain kernel's tile: a key for each lane.

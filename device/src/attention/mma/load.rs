@@ -1,18 +1,21 @@
 //! From global to shared memory: Q once, then keys and values in turn through a ring of stages.
 //!
 //! Rows lie in the permuted layout that `ldmatrix` reads. Whatever is past a row's end, or past the work's last key,
-//! becomes zero.
+//! becomes zero. Turing has no `cp.async`, so there an item waits in registers while the one before is used.
 
 use super::{layout, thread_here};
 use crate::abi::Matrix;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::attention::work::Work;
 use crate::ptx::float::{hidden, hidden_stride, keep_rolled};
-use crate::ptx::memory::store_shared;
+use crate::ptx::memory::{Words, load_if, store_shared};
 use crate::ptx::{async_copy, warp};
 use crate::tile::global::{gather, step};
 use core::marker::PhantomData;
 use cuda_std::thread;
+
+/// The most passes that wait in registers. Q has the most.
+const MAX_HELD: usize = 16;
 
 /// Q, K or V.
 #[derive(Clone, Copy)]
@@ -32,6 +35,9 @@ pub struct Ring<S> {
     /// What the page table says of the row that this lane locates in the step being fetched. It is loaded early, or
     /// each step would wait for it.
     page: u32,
+    /// Without `cp.async`: this thread's chunks of the last rows that set out, if they have yet to be stored.
+    held: [Words; MAX_HELD],
+    is_holding: bool,
     shape: PhantomData<S>,
 }
 
@@ -51,16 +57,18 @@ impl<S: Shape> Ring<S> {
     pub unsafe fn start(params: &Params, work: &Work, queries: u32) -> Self {
         // A warp's lanes locate all its rows at once.
         const { assert!(S::TILE.rows <= S::TILE.threads() && S::TILE.keys <= S::TILE.threads()) };
+        const { assert!(S::SM80 || S::TILE.stages == 2, "registers hold one item") };
         let (p, tile) = (&params.problem, S::TILE);
         let q = Source { matrix: &p.q, columns: p.head_size, aligned: params.aligned[0] };
         let first = queries + tile.rows * tile.row_bytes();
-        let mut ring =
-            Self { first, spent: first + (tile.stages - 1) * tile.stage_bytes(), page: 0, shape: PhantomData };
+        let (spent, held) = (first + (tile.stages - 1) * tile.stage_bytes(), [[0; 4]; MAX_HELD]);
+        let mut ring = Self { first, spent, page: 0, held, is_holding: false, shape: PhantomData };
         thread::sync_threads();
         // SAFETY: the barrier ended the last tile's use of shared memory. Q's copies join the first item's group.
         unsafe {
             ring.page = work.page(p, Self::located_key(work.keys.start));
-            Self::copy_any(q, queries, tile.rows, work.query(p, Self::located_row()).at(&p.q, 0));
+            ring.copy_any(q, queries, tile.rows, work.query(p, Self::located_row()).at(&p.q, 0));
+            ring.land(queries, tile.rows);
             for item in 0..hidden(tile.stages - 1) {
                 keep_rolled();
                 let key = work.keys.start + item / 2 * tile.keys;
@@ -78,7 +86,11 @@ impl<S: Shape> Ring<S> {
     #[inline(always)]
     pub unsafe fn next(&mut self, params: &Params, work: &Work, key: u32, values: bool) -> u32 {
         let (tile, later) = (S::TILE, u32::from(values) + S::TILE.stages - 1);
-        async_copy::wait(tile.stages - 2);
+        if S::SM80 {
+            async_copy::wait(tile.stages - 2);
+        }
+        // SAFETY: what is held is the next item, whose stage was freed by the last barrier.
+        unsafe { self.land(2 * self.first + tile.stage_bytes() - self.spent, tile.keys) };
         thread::sync_threads();
         // SAFETY: every thread had finished with the spent stage before the barrier, and the work is within the live
         // problem.
@@ -91,7 +103,41 @@ impl<S: Shape> Ring<S> {
     /// Waits for this thread's copies. Only those of Q can be left, when there are no keys.
     #[inline(always)]
     pub fn drain(self) {
-        async_copy::wait(0);
+        if S::SM80 {
+            async_copy::wait(0);
+        }
+    }
+
+    /// Starts to copy this thread's chunk in one `pass` if it is `on`, and to fill it with zeros if not.
+    ///
+    /// # Safety
+    /// No thread is using the place `to`. If `on`, `from` is 16 live, aligned bytes.
+    #[inline(always)]
+    unsafe fn set_out(&mut self, pass: u32, on: bool, to: u32, from: u64) {
+        // SAFETY: the place is free, and `from` is read only if it is live.
+        unsafe {
+            match S::SM80 {
+                true => async_copy::start_if(on, to, from),
+                false => (self.held[pass as usize], self.is_holding) = (load_if(on, from, 16), true),
+            }
+        }
+    }
+
+    /// Stores any chunks that are held, of so many `rows`.
+    ///
+    /// # Safety
+    /// The whole warp calls it. The chunks set out for this `stage`, which no thread is using.
+    #[inline(always)]
+    unsafe fn land(&mut self, stage: u32, rows: u32) {
+        if !S::SM80 && self.is_holding {
+            let own = Self::own();
+            for pass in 0..rows / Self::ROWS_PER_PASS {
+                // SAFETY: the stage is free, and the chunk is this thread's.
+                unsafe { store_shared(Self::target(stage, own, pass), self.held[pass as usize]) };
+            }
+        }
+        // This ends the old chunks' lives, which frees their registers.
+        (self.held, self.is_holding) = ([[0; 4]; MAX_HELD], false);
     }
 
     /// The row and the chunk that this thread copies in the first pass.
@@ -124,16 +170,18 @@ impl<S: Shape> Ring<S> {
         // SAFETY: the caller has freed the stage, and the work's keys are in the sequence.
         unsafe {
             if source.aligned & (p.pages.address == 0) & (key + S::TILE.keys <= work.keys.end) {
-                Self::copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence.key_origin], key, 0));
+                self.copy_regular(source, stage, source.matrix.at([work.kv_head, work.sequence.key_origin], key, 0));
             } else if key < work.keys.end {
                 let located = work.locate(p, source.matrix, Self::located_key(key), self.page);
-                Self::copy_any(source, stage, S::TILE.keys, located);
+                self.copy_any(source, stage, S::TILE.keys, located);
                 if values {
                     self.page = work.page(p, Self::located_key(key + S::TILE.keys));
                 }
             }
         }
-        async_copy::commit();
+        if S::SM80 {
+            async_copy::commit();
+        }
     }
 
     /// Copies a whole step of aligned rows that lie at even distances from `first` on.
@@ -141,14 +189,14 @@ impl<S: Shape> Ring<S> {
     /// # Safety
     /// No thread is using the stage, and the source has a whole step of live, aligned rows from `first` on.
     #[inline(always)]
-    unsafe fn copy_regular(source: Source, stage: u32, first: u64) {
+    unsafe fn copy_regular(&mut self, source: Source, stage: u32, first: u64) {
         let own @ (row, chunk) = Self::own();
         let mut address = step(first, row, source.matrix.row_stride) + u64::from(16 * chunk);
         for pass in 0..S::TILE.keys / Self::ROWS_PER_PASS {
             // SAFETY: the stage is free, and every row is live and aligned. A chunk is wholly in the row or wholly past
             // it.
             unsafe {
-                async_copy::start_if(Self::CHUNK * chunk < source.columns, Self::target(stage, own, pass), address)
+                self.set_out(pass, Self::CHUNK * chunk < source.columns, Self::target(stage, own, pass), address)
             };
             address = step(address, Self::ROWS_PER_PASS, source.matrix.row_stride);
         }
@@ -174,7 +222,7 @@ impl<S: Shape> Ring<S> {
     /// The whole warp calls it, and no thread is using the stage. Each address but 0 is that of a live row of the
     /// source.
     #[inline(always)]
-    unsafe fn copy_any(source: Source, stage: u32, rows: u32, located: u64) {
+    unsafe fn copy_any(&mut self, source: Source, stage: u32, rows: u32, located: u64) {
         let (own @ (row, chunk), together) = (Self::own(), Self::TOGETHER);
         let address = |pass: u32| warp::address_from_lane(located, pass * together + row % together);
         let passes = rows / Self::ROWS_PER_PASS;
@@ -184,7 +232,7 @@ impl<S: Shape> Ring<S> {
                 for pass in 0..passes {
                     let (to, from) = (Self::target(stage, own, pass), address(pass));
                     let exists = (from != 0) & (Self::CHUNK * chunk < source.columns);
-                    async_copy::start_if(exists, to, from + u64::from(16 * chunk));
+                    self.set_out(pass, exists, to, from + u64::from(16 * chunk));
                 }
                 return;
             }

@@ -1,4 +1,4 @@
-//! Attention on `mma.sync`, for any GPU from sm_80, and for decoding on all of them.
+//! Attention on `mma.sync`, for any GPU from sm_80 and in f16 for Turing, and for decoding on all of them.
 //!
 //! Q stays in shared memory, and keys and values pass in turn through a ring behind it. Scores stay in registers, and
 //! are rounded there into the left operand of the second product. With many rows, each warp has some of them and all

@@ -7,8 +7,8 @@
 use crate::abi::mma::Shape;
 use crate::gemm::operand::Strip;
 use crate::ptx::bits::{funnel_right, select};
-use crate::ptx::float::{hidden, keep_rolled};
-use crate::ptx::memory::{Words, load_shared, store_shared};
+use crate::ptx::float::{hidden, keep_rolled, opaque_address};
+use crate::ptx::memory::{Words, load_if, load_shared, store_shared};
 use crate::ptx::{async_copy, warp};
 use crate::tile::global::{gather, step};
 use crate::tile::ldmatrix::Layout;
@@ -17,6 +17,12 @@ use cuda_std::thread;
 
 /// The most chunks that a thread moves for one operand and k-block.
 const MAX_PASSES: usize = 8;
+
+/// One thread's chunks of a k-block, on their way through registers.
+pub struct Held {
+    chunks: [Words; MAX_PASSES],
+    is_stored: bool,
+}
 
 /// One thread's part in loading one operand.
 ///
@@ -142,6 +148,55 @@ impl<S: Shape> Loader<S> {
             copy(self.overhang(self.chunk), self.address.wrapping_add(ahead), self.chunk, chunks);
         }
         self.retreat();
+    }
+
+    /// Starts to load this thread's chunks of the next k-block, of which `depth` is inside the strip. What is outside
+    /// becomes zero. Chunks that an edge cuts are rare, and go to the `stage` at once, an element at a time.
+    ///
+    /// # Safety
+    /// The strip is live, aligned memory, K-major or MN-major, and runs on for `depth`. No thread is using the stage.
+    #[inline(always)]
+    pub unsafe fn load(&mut self, stage: u32, depth: u32) -> Held {
+        let (length, rows) = if self.layout.k_major { (depth, self.strip.width) } else { (self.strip.width, depth) };
+        let (whole, mut chunks) = (self.layout.chunk(), [[0; 4]; MAX_PASSES]);
+        let count = length.saturating_sub(self.chunk * whole).min(whole);
+        // One register then says which passes are inside, and whether their chunks are whole.
+        let below = rows.saturating_sub(self.row);
+        let whole_below = hidden(if count == whole { below } else { 0 });
+        let (mut address, is_stored) = (self.address, !count.is_multiple_of(whole));
+        // SAFETY: only elements inside the strip are read, and a whole chunk of them is aligned. The stage is free, and
+        // each chunk of it is one thread's.
+        unsafe {
+            if is_stored {
+                for pass in 0..hidden(self.passes()) {
+                    keep_rolled();
+                    let from = step(address, pass, self.pass_stride);
+                    let count = if pass * self.rows_per_pass() < below { count } else { 0 };
+                    let words = gather(from, Self::ELEMENT_BYTES.into(), count, Self::ELEMENT_BYTES);
+                    store_shared(stage + self.offset + pass * Self::THREADS * 16, words);
+                }
+            }
+            for pass in 0..self.passes() {
+                chunks[pass as usize] = load_if(pass * self.rows_per_pass() < whole_below, address, 16);
+                address = opaque_address(step(address, 1, self.pass_stride));
+            }
+        }
+        self.retreat();
+        Held { chunks, is_stored }
+    }
+
+    /// Finishes [`Self::load`].
+    ///
+    /// # Safety
+    /// No thread is using the stage.
+    #[inline(always)]
+    pub unsafe fn store(&self, stage: u32, held: &Held) {
+        if !held.is_stored {
+            for pass in 0..self.passes() {
+                // SAFETY: the stage is free, and the chunk is this thread's.
+                unsafe { store_shared(stage + self.offset + pass * Self::THREADS * 16, held.chunks[pass as usize]) };
+            }
+        }
     }
 
     /// Loads the k-block at `k` an element at a time, whatever the strides. The strip ends at `length`.

@@ -20,11 +20,11 @@ use cuda_std::thread;
 pub struct Pipeline<'p, A, S> {
     /// For A, B and the gate.
     pub(super) loaders: [Loader<S>; 3],
-    readers: [Reader; 3],
+    pub(super) readers: [Reader; 3],
     pub(super) scales: Scales<'p>,
     /// The least of the operands' alignments.
     alignment: u32,
-    length: u32,
+    pub(super) length: u32,
     /// The addresses of the first stage and of the one being multiplied, and the size of each.
     pub(super) ring: u32,
     pub(super) stage: u32,
@@ -46,6 +46,7 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
         let alignment = match tile.is_large() {
             true => 16,
             false if tile.is_only_k_major() && !(is_k_major(0) && is_k_major(1)) => 0,
+            false if !tile.sm80 && a.min(b) < 16 => 0,
             false => a.min(b).min(if tile.gated { gate } else { b }),
         };
         let b_start = tile.operand_bytes(tile.rows, a);
@@ -102,6 +103,9 @@ impl<'p, A: Arithmetic, S: Shape> Pipeline<'p, A, S> {
             self.scales.fetch::<S>(true);
             if self.alignment == 0 {
                 return self.lying([true, true]).multiply_scattered(sums);
+            }
+            if const { !S::TILE.sm80 } {
+                return self.multiply_through_registers(sums);
             }
             self.fill();
             self.scales.advance::<S>(self.following > 0);

@@ -1,4 +1,4 @@
-//! GEMM on `mma.sync`: the fast path of every GPU from sm_80 but Hopper, and Hopper's own for 16-bit problems that
+//! GEMM on `mma.sync`: the fast path of every GPU but Hopper, and Hopper's own for 16-bit problems that
 //! are small, unaligned or many.
 //!
 //! All threads copy k-blocks into a ring of stages in shared memory, several ahead of the one being multiplied. Each
@@ -14,6 +14,7 @@ mod mainloop;
 mod plain;
 mod scales;
 mod steady;
+mod turing;
 mod work;
 mod write;
 

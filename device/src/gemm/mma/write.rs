@@ -97,7 +97,8 @@ pub unsafe fn through_shared<T: Half, S: Shape, const SUMS: usize>(
     }
     let ([rows, cols, _], pitch) = (tile.per_warp(), tile.staging_pitch_bytes());
     let (staging, out) = (dynamic_shared() + warp * tile.staging_bytes(), p.epilogue.out());
-    if !tile.gated
+    if tile.sm80
+        && !tile.gated
         && is_identity(function)
         && p.epilogue.reads == 0
         && p.epilogue.activation == Activation::Identity

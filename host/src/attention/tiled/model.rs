@@ -3,9 +3,12 @@
 use super::{Setup, alignments, has_lengths, heads, span};
 use crate::attention::plan::evened;
 use crate::costs::{Costs, Machine, Work};
-use ferrogemm_kernels::abi::DType;
 use ferrogemm_kernels::abi::attention::Problem;
 use ferrogemm_kernels::abi::attention::tiled::{GRAIN, grains};
+use ferrogemm_kernels::abi::{Arch, DType};
+
+/// How much longer a step takes with Turing's instructions: each product has half the k, and copies pass registers.
+const TURING_EFFORT: f64 = 2.0;
 
 /// How much of the room for keys is taken to be in use.
 fn fill(problem: &Problem, costs: &Costs) -> f64 {
@@ -76,7 +79,9 @@ impl Setup {
         let is_aligned = alignments(problem)[1..3] == [true; 2];
         let bytes_per_clock = if is_aligned { costs.aligned_copy_rate } else { costs.unaligned_copy_rate };
         let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;
-        Work { latency: costs.mma_latency * products + costs.copy_latency * copies, busy: products + copies }
+        let effort = if self.variant.kernel.arch == Arch::Sm75 { TURING_EFFORT } else { 1.0 };
+        let latency = costs.mma_latency * products + costs.copy_latency * copies;
+        Work { latency: effort * latency, busy: effort * (products + copies) }
     }
 
     fn merge_seconds(&self, problem: &Problem, machine: Machine) -> f64 {

@@ -8,6 +8,11 @@ use ferrogemm_kernels::abi::Matrix;
 use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::mma::{Tile, VARIANTS, Variant};
 
+/// The share of their rate that wider tensor cores reach with Turing's instruction, which has half the k.
+const SHORT_STEP_SHARE: f64 = 0.7;
+/// The clocks of a k-block's loads that one k-block ahead does not hide. Without `cp.async` that is all there is room for.
+const SHALLOW_RING_CLOCKS: f64 = 400.0;
+
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
     // With no k there is only an epilogue to run, and CUDA-core kernels have those of the wider types.
     if problem.k == 0 && problem.format.bytes() > 1 {
@@ -35,7 +40,7 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
 fn copy_alignments(problem: &Problem, tile: &Tile) -> [u32; 2] {
     let [a, b, _] = problem.alignments();
     let k_major = [problem.a.col_stride, problem.b.row_stride] == [i64::from(tile.element_bytes()); 2];
-    if tile.is_only_k_major() && !k_major { [0; 2] } else { [a, b] }
+    if (tile.is_only_k_major() && !k_major) || (!tile.sm80 && a.min(b) < 16) { [0; 2] } else { [a, b] }
 }
 
 /// How many multiply-adds an SM does in a clock through `mma.sync`.
@@ -44,6 +49,7 @@ fn tensor_rate(machine: Machine, variant: &Variant) -> f64 {
     let for_data_centres = matches!(arch, 80 | 90 | 100);
     let of_f16 = costs.f16_data_centre * machine.limits.tensor_share();
     match variant.tile.format {
+        Format::F16 if for_data_centres && !variant.tile.sm80 => of_f16 * SHORT_STEP_SHARE,
         Format::F16 | Format::Bf16 => of_f16,
         Format::F64 if for_data_centres => costs.f64_data_centre,
         Format::F64 => costs.f64_consumer,
@@ -135,6 +141,7 @@ pub(super) fn ctas(problem: &Problem, machine: Machine, variant: &Variant) -> Ct
             latency: costs.k_block_latency
                 + costs.instruction_latency * instructions
                 + alone
+                + if tile.sm80 { 0.0 } else { SHALLOW_RING_CLOCKS }
                 + a.latency
                 + products * b.latency,
             busy,

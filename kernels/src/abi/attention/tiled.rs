@@ -36,12 +36,15 @@ macro_rules! variants {
     };
     (@halves $($row:tt)*) => {
         &[
-            variants!(@mma "f16", ferrogemm_device::number::F16, F16, $($row)*),
-            variants!(@mma "bf16", ferrogemm_device::number::Bf16, BF16, $($row)*),
+            variants!(@mma "f16", ferrogemm_device::number::F16, F16, 80, $($row)*),
+            variants!(@mma "bf16", ferrogemm_device::number::Bf16, BF16, 80, $($row)*),
         ]
     };
     (@f32 $($row:tt)*) => {
-        &[variants!(@mma "f32", f32, F32, $($row)*)]
+        &[variants!(@mma "f32", f32, F32, 80, $($row)*)]
+    };
+    (@turing $($row:tt)*) => {
+        &[variants!(@mma "f16_sm75", ferrogemm_device::number::F16<false>, F16, 75, $($row)*)]
     };
     (@plain) => {{
         let kernel = entry! {
@@ -51,8 +54,8 @@ macro_rules! variants {
         };
         Variant { kernel, dtype: None, tile: PLAIN_TILE, resident: 3 }
     }};
-    (@mma $type_name:literal, $type:ty, $dtype:ident, $name:literal, ($rows:literal, $keys:literal, $width:literal),
-        $warps:tt, $stages:literal, $resident:literal) => {{
+    (@mma $type_name:literal, $type:ty, $dtype:ident, $arch:tt, $name:literal,
+        ($rows:literal, $keys:literal, $width:literal), $warps:tt, $stages:literal, $resident:literal) => {{
         const TILE: Tile = Tile {
             rows: $rows, keys: $keys, width: $width, element_bytes: DType::$dtype.bytes() as u32, warps: $warps,
             stages: $stages,
@@ -60,9 +63,10 @@ macro_rules! variants {
         struct Row;
         impl Shape for Row {
             const TILE: Tile = TILE;
+            const SM80: bool = $arch >= 80;
         }
         let kernel = entry! {
-            name: concat!("attention_", $name, "_", $type_name), arch: 80, threads: Row::TILE.threads(),
+            name: concat!("attention_", $name, "_", $type_name), arch: $arch, threads: Row::TILE.threads(),
             min_blocks: $resident, shared_bytes: $rows * TILE.row_bytes() + $stages * TILE.stage_bytes(), tuned: true,
             waits: true,
             |p: &Params| ferrogemm_device::attention::mma::run::<
@@ -85,6 +89,10 @@ variants! {
     "decode_64":  halves, (16, 128, 64),  warps [1, 4], stages 4, resident 2;
     "decode_128": halves, (16, 64, 128),  warps [1, 4], stages 4, resident 2;
     "decode_256": halves, (16, 32, 256),  warps [1, 2], stages 4, resident 2;
+    "mma_64":     turing, (128, 48, 64),  warps [4, 1], stages 2, resident 2;
+    "mma_128":    turing, (128, 48, 128), warps [8, 1], stages 2, resident 1;
+    "mma_256":    turing, (64, 16, 256),  warps [4, 1], stages 2, resident 1;
+    "decode_128": turing, (16, 64, 128),  warps [1, 4], stages 2, resident 2;
     "mma_64":     f32,    (128, 32, 64),  warps [4, 1], stages 4, resident 2;
     "mma_128":    f32,    (64, 32, 128),  warps [4, 1], stages 3, resident 2;
     "mma_256":    f32,    (64, 16, 256),  warps [4, 1], stages 2, resident 2;
