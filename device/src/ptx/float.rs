@@ -32,8 +32,6 @@ pure! {
     fn fma_f32(a: f32 as reg32, b: f32 as reg32, c: f32 as reg32) -> f32 as reg32 = "fma.rn.f32 {}, {}, {}, {};";
     /// `a·b + c`, rounded once.
     fn fma_f64(a: f64 as reg64, b: f64 as reg64, c: f64 as reg64) -> f64 as reg64 = "fma.rn.f64 {}, {}, {}, {};";
-    /// The greater, or NaN if either is (sm_80).
-    fn max_or_nan(a: f32 as reg32, b: f32 as reg32) -> f32 as reg32 = "max.NaN.f32 {}, {}, {};";
     /// `value`, whose origin LLVM cannot see, and so cannot fold into what is done with it.
     fn opaque(value: u32 as reg32) -> u32 as reg32 = "mov.b32 {}, {};";
     /// As [`opaque`].

@@ -17,7 +17,7 @@ macro_rules! variant {
             |$p: &$params| {
                 enum $config {}
                 impl Config for $config {
-                    type T = ferrogemm_device::number::$type;
+                    type T = ferrogemm_device::number::$type<{ $arch >= 80 }>;
                     const TILE: Tile = TILE;
                 }
                 $body
@@ -41,6 +41,15 @@ macro_rules! mma {
             $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
             arch: 80, threads: 32 * WARPS,
             |p: &Params, This| mma::with_copies::<This, { $tokens / 2 }, $tokens>(p)
+        )
+    };
+}
+
+macro_rules! turing {
+    ($family:ident, $name:literal) => {
+        variant!(
+            F16 F16, $family, concat!($name, "_sm75_16"), 16, WARPS, mma_resident(Family::$family, 16),
+            arch: 75, threads: 32 * WARPS, |p: &Params, This| mma::with_copies::<This, 8, 16>(p)
         )
     };
 }
@@ -85,6 +94,9 @@ macro_rules! table {
 
 /// By their tokens. They take a CTA for each item.
 pub static MMA: &[Variant<Params, Tile>] = table!(mma: (8), (16));
+/// The same for Turing, which has no bf16.
+pub static TURING: &[Variant<Params, Tile>] =
+    &[turing!(Int4, "weights_f16_int4"), turing!(Gguf, "weights_f16_gguf"), turing!(Other, "weights_f16_other")];
 /// The same for Hopper.
 pub static TMA: &[Variant<HopperParams, Tile>] = table!(tma: (8), (16); (32));
 /// By their channels and tokens.
@@ -93,7 +105,7 @@ pub static WGMMA: &[Variant<HopperParams, Tile>] = table!(wgmma: (128 x 64), (25
 macro_rules! preparation {
     ($name:literal, $type:ty, $body:path) => {
         entry! {
-            name: concat!("weights_", $name), arch: 80, threads: RECORD_THREADS, min_blocks: 8, shared_bytes: 0,
+            name: concat!("weights_", $name), arch: 75, threads: RECORD_THREADS, min_blocks: 8, shared_bytes: 0,
             tuned: true, waits: true,
             |params: &$type| {
                 ferrogemm_device::ptx::grid::wait_for_previous();
@@ -111,6 +123,10 @@ pub static GATHER: Kernel<Gather> = preparation!("gather", Gather, gather::gathe
 
 /// Every kernel of this section.
 pub fn kernels() -> impl Iterator<Item = &'static Entry> {
-    let products = MMA.iter().map(|row| &row.kernel.entry).chain(TMA.iter().chain(WGMMA).map(|row| &row.kernel.entry));
+    let products = MMA
+        .iter()
+        .chain(TURING)
+        .map(|row| &row.kernel.entry)
+        .chain(TMA.iter().chain(WGMMA).map(|row| &row.kernel.entry));
     products.chain([&PACK.entry, &UNPACK.entry, &QUANTIZE.entry, &GATHER.entry])
 }

@@ -26,6 +26,7 @@ pub fn cases() -> Vec<Case> {
     for_halves!("int4_experts", experts());
     for_halves!("int4_any_views", any_views());
     for_halves!("int4_on_a_consumer_card", on_a_consumer_card().posing_as(86));
+    cases.push(Case::new("int4_on_turing", on_a_consumer_card::<f16>).posing_as(75));
     for_halves!("int4_extreme_scales", extreme_scales());
     for_halves!("gguf_gate_of_another_kind", gate_of_another_kind());
     cases

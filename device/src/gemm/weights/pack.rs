@@ -6,7 +6,7 @@ use super::record::{Factors, fourth_word};
 use crate::abi::weights::{Array, BLOCK, Code, Pack, Packed, STRIP, Scaling, Unpack, code_word_offset};
 use crate::abi::{DType, Matrix};
 use crate::number::{Bf16, F16, Number};
-use crate::ptx::float::{fma_f32, to_bf16, to_f16};
+use crate::ptx::float::{fma_f32, to_f16};
 use crate::ptx::memory::global;
 use crate::ptx::{atomic, warp};
 use cuda_std::thread;
@@ -58,6 +58,12 @@ impl Share {
     fn scales<T>(&self, offset: u32) -> *mut T {
         global(self.record + u64::from(STRIP * BLOCK / 8 * self.bits + offset))
     }
+}
+
+/// Turing has no instruction for this.
+#[inline(always)]
+fn to_bf16(value: f32) -> u16 {
+    Bf16::<false>::round(value).0
 }
 
 /// Reads an element of f16, bf16 or f32.

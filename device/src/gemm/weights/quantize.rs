@@ -2,7 +2,7 @@
 
 use super::pack::read;
 use crate::abi::weights::{Code, Quantize, RECORD_THREADS};
-use crate::ptx::float::{keep_rolled, max_or_nan};
+use crate::ptx::float::keep_rolled;
 use crate::ptx::memory::global;
 use crate::ptx::warp;
 use cuda_std::thread;
@@ -75,4 +75,10 @@ pub unsafe fn quantize(p: &Quantize) {
             global::<u8>(p.zeros).add(index as usize).write(zero as u8);
         }
     }
+}
+
+/// The instruction for this came with sm_80.
+#[inline(always)]
+fn max_or_nan(a: f32, b: f32) -> f32 {
+    if a.is_nan() | b.is_nan() { f32::NAN } else { a.max(b) }
 }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 /// A layer's `[n, k]` weights, or `[experts, n, k]`, in a few bits each. A [`WeightsGemm`] multiplies by them.
 ///
 /// They are packed once, on the GPU, in a layout that is internal. Any stream of that GPU may use them, with f16 or
-/// bf16 activations. They need an Ampere GPU or later, and the feature `kernels-weights`.
+/// bf16 activations. They need the feature `kernels-weights`, and for bf16 an Ampere GPU or later.
 ///
 /// ```no_run
 /// use ferrogemm::{Code, View, Weights, WeightsGemm, bf16};

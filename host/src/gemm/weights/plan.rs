@@ -8,9 +8,9 @@ use crate::limits::Limits;
 use crate::{Error, Result};
 use ferrogemm_kernels::abi::weights::{
     BARRIER_BYTES, BLOCK, COPY_STAGES, FORMATS, HopperParams, MMA, MOST_STAGES, PART_BYTES, Packing, Params, TMA,
-    TOKEN_PITCH, Tile, WARPS, WGMMA,
+    TOKEN_PITCH, TURING, Tile, WARPS, WGMMA,
 };
-use ferrogemm_kernels::abi::{DType, Entry, Variant};
+use ferrogemm_kernels::abi::{Arch, DType, Entry, Variant};
 use std::fmt;
 use std::sync::Mutex;
 
@@ -182,8 +182,8 @@ pub(super) fn ranked(shape: &Shape, limits: &Limits, scratch_limit: usize) -> Re
 
 fn refusal(limits: &Limits) -> Error {
     Error::Unsupported(format!(
-        "no kernel for quantised weights takes this product on sm_{}: they need sm_80 or later, the feature \
-         `kernels-weights`, and fewer than 2³¹ tiles",
+        "no kernel for quantised weights takes this product on sm_{}: they need the feature `kernels-weights`, fewer \
+         than 2³¹ tiles, and for bf16 sm_80 or later",
         limits.arch
     ))
 }
@@ -200,7 +200,8 @@ fn candidates(shape: &Shape, limits: &Limits, scratch_limit: usize) -> impl Iter
     }
     // The TMA takes activations in slabs of 64 k.
     let with_tma = suitable(TMA, shape, limits).filter(|_| shape.blocks > 0 && shape.has_whole_slabs).map(Engine::Tma);
-    let portable = (suitable(MMA, shape, limits).map(Engine::Mma).chain(with_tma))
+    let copying = suitable(MMA, shape, limits).chain(suitable(TURING, shape, limits));
+    let portable = (copying.map(Engine::Mma).chain(with_tma))
         .flat_map(|engine| (0..=WARPS.ilog2()).map(move |spread| (engine, spread)));
     let hopper = suitable(WGMMA, shape, limits).map(|variant| (Engine::Wgmma(variant), variant.tile.warps.ilog2()));
     let slicings = || SLICES.into_iter().filter(|&slices| slices == 1 || (shape.groups == 0 && slices <= shape.blocks));
@@ -270,6 +271,8 @@ fn seconds(plan: &Plan, limits: &Limits, rounds: u32, [multiprocessors, resident
     let round = ((ROUND[0] + ROUND[1] * tokens) * if is_alone { ALONE[0] } else { 1.0 }).max(loading);
     let in_memory = JOIN_IN_MEMORY[0] + JOIN_IN_MEMORY[1] * tokens * slices;
     let (each_round, join) = match plan.engine {
+        // Turing's kernels wait for their loads, and issue two instructions for each product.
+        Engine::Mma(row) if row.kernel.arch == Arch::Sm75 => (2.0 * in_turn * (round + COPYING), in_memory),
         Engine::Mma(_) => (in_turn * (round + COPYING), in_memory),
         Engine::Tma(_) => (in_turn * round, in_memory),
         Engine::Wgmma(_) => {

@@ -1,11 +1,14 @@
-//! The main loop that any GPU from Ampere on can run: every warp copies its own share with `cp.async`.
+//! The main loop that any GPU can run: every warp copies its own share with `cp.async`.
+//!
+//! Turing has none, so there a warp waits for its loads. An SM's other warps keep enough of theirs in flight.
 
 use super::{Warp, multiply_records};
 use crate::abi::weights::{BLOCK, COPY_STAGES, FORMATS, Params, TOKEN_PITCH, WARPS};
 use crate::gemm::groups::GroupTile;
 use crate::gemm::weights::{Config, work};
+use crate::number::Half;
 use crate::ptx::float::{keep_rolled, opaque, opaque_address};
-use crate::ptx::memory::{advance, dynamic_shared};
+use crate::ptx::memory::{advance, dynamic_shared, load_if, store_shared};
 use crate::ptx::{async_copy, grid, warp};
 use crate::tile::global::step;
 use cuda_std::thread;
@@ -44,8 +47,10 @@ pub(super) unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &Grou
     while block - me.turn < blocks + lead {
         keep_rolled();
         // The instruction takes a constant, and the most stages are the usual case.
-        async_copy::wait(COPY_STAGES - 2);
-        if p.stages < COPY_STAGES {
+        if C::T::SM80 {
+            async_copy::wait(COPY_STAGES - 2);
+        }
+        if C::T::SM80 && p.stages < COPY_STAGES {
             async_copy::wait(1);
             if p.stages == 2 {
                 async_copy::wait(0);
@@ -62,19 +67,26 @@ pub(super) unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &Grou
         unsafe {
             if block < blocks {
                 for side in 0..2 {
-                    fetch_record::<F>(records + filling + side as u32 * record_bytes, strips[side], record_bytes, lane);
+                    fetch_record::<C::T, F>(
+                        records + filling + side as u32 * record_bytes,
+                        strips[side],
+                        record_bytes,
+                        lane,
+                    );
                     strips[side] += u64::from(turns * record_bytes);
                 }
                 let (mut row, mut to, mut from) = (token, first_place + filling, advance(first_row, k, 2));
                 while row < tokens {
                     keep_rolled();
-                    async_copy::start_if(k < p.gemm.k, to, from);
-                    async_copy::start_if(k + BLOCK / 2 < p.gemm.k, to + BLOCK, from + u64::from(BLOCK));
+                    copy_if::<C::T>(k < p.gemm.k, to, from);
+                    copy_if::<C::T>(k + BLOCK / 2 < p.gemm.k, to + BLOCK, from + u64::from(BLOCK));
                     (row, to) = (row + (4 << p.spread), to + (4 << p.spread) * TOKEN_PITCH);
                     from = from.wrapping_add(rows_bytes);
                 }
             }
-            async_copy::commit();
+            if C::T::SM80 {
+                async_copy::commit();
+            }
             if block.wrapping_sub(lead) < blocks {
                 let row = |eight: usize, half: u32, quarter: u32| rows[eight] + next + half * BLOCK + quarter * 64;
                 multiply_records::<C::T, F>(p, [records + next, records + next + record_bytes], row, sums);
@@ -84,19 +96,31 @@ pub(super) unsafe fn mainloop<C: Config, const F: usize>(p: &Params, tile: &Grou
     }
 }
 
+/// Starts to copy 16 bytes if `on`, and to fill them with zeros if not.
+///
+/// # Safety
+/// As for [`async_copy::start_if`].
+#[inline(always)]
+unsafe fn copy_if<T: Half>(on: bool, to: u32, from: u64) {
+    // SAFETY: `from` is read only if it is live, and nothing else uses `to` before the next barrier.
+    unsafe { if T::SM80 { async_copy::start_if(on, to, from) } else { store_shared(to, load_if(on, from, 16)) } }
+}
+
 /// Starts to copy a record to `to`. `from` is where this lane's first 16 bytes are.
 ///
 /// # Safety
 /// The whole warp calls it. The record is live, and nothing else uses its place until the copies have been waited for.
 #[inline(always)]
-unsafe fn fetch_record<const F: usize>(to: u32, from: u64, record_bytes: u32, lane: u32) {
+unsafe fn fetch_record<T: Half, const F: usize>(to: u32, from: u64, record_bytes: u32, lane: u32) {
     for vector in 0..const { FORMATS[F].record_bytes(FORMATS[F].span).div_ceil(512) } {
         let (to, from) = (to + vector * 512 + lane * 16, from + u64::from(vector * 512));
         // SAFETY: the codes fill whole vectors, and of the scales only what the record has is read.
         unsafe {
             match vector < const { FORMATS[F].code_bytes() / 512 } {
-                true => async_copy::start(to, from),
-                false => async_copy::start_only_if(vector * 512 + lane * 16 < record_bytes, to, from),
+                true if T::SM80 => async_copy::start(to, from),
+                false if T::SM80 => async_copy::start_only_if(vector * 512 + lane * 16 < record_bytes, to, from),
+                is_whole if is_whole || vector * 512 + lane * 16 < record_bytes => copy_if::<T>(true, to, from),
+                _ => {}
             }
         }
     }
