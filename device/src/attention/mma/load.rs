@@ -88,9 +88,10 @@ impl<S: Shape> Ring<S> {
         let (tile, later) = (S::TILE, u32::from(values) + S::TILE.stages - 1);
         if S::SM80 {
             async_copy::wait(tile.stages - 2);
+        } else {
+            // SAFETY: what is held is the next item, whose stage was freed by the last barrier.
+            unsafe { self.land(2 * self.first + tile.stage_bytes() - self.spent, tile.keys) };
         }
-        // SAFETY: what is held is the next item, whose stage was freed by the last barrier.
-        unsafe { self.land(2 * self.first + tile.stage_bytes() - self.spent, tile.keys) };
         thread::sync_threads();
         // SAFETY: every thread had finished with the spent stage before the barrier, and the work is within the live
         // problem.
