@@ -10,7 +10,7 @@ use ferrogemm_kernels::abi::mma::{Tile, VARIANTS, Variant};
 
 /// The share of their rate that wider tensor cores reach with Turing's instruction, which has half the k.
 const SHORT_STEP_SHARE: f64 = 0.7;
-/// The clocks of a k-block's loads that one k-block ahead does not hide. Without `cp.async` that is all there is room for.
+/// The clocks of a k-block's loads that show when, for want of `cp.async`, they run only one k-block ahead.
 const SHALLOW_RING_CLOCKS: f64 = 400.0;
 
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
