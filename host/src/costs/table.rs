@@ -229,7 +229,7 @@ super::costs! {
         /// What GELU or SiLU adds to each result.
         smooth_activation: Instructions = 12.0,
         /// How fast L2 delivers.
-        l2_read: BytesPerClock = 19.5,
+        l2_read: BytesPerClock = 22.2,
         /// How fast it takes results.
         l2_write: BytesPerClock = 8.8,
         /// What an unaligned run drags in of its neighbours.
