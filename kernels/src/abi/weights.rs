@@ -38,8 +38,8 @@ const fn mma_resident(family: Family, tokens: u32) -> u32 {
 macro_rules! mma {
     ($type:ident $dtype:ident, $family:ident, $name:expr, ($tokens:literal)) => {
         variant!(
-            $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
-            arch: 80, threads: 32 * WARPS,
+            $type $dtype, $family, concat!($name, "_mma_", $tokens), $tokens, WARPS,
+            mma_resident(Family::$family, $tokens), arch: 80, threads: 32 * WARPS,
             |p: &Params, This| mma::with_copies::<This, { $tokens / 2 }, $tokens>(p)
         )
     };
@@ -48,8 +48,9 @@ macro_rules! mma {
 macro_rules! tma {
     ($type:ident $dtype:ident, $family:ident, $name:expr, ($tokens:literal)) => {
         variant!(
-            $type $dtype, $family, concat!($name, "_tma_", $tokens), $tokens, WARPS, mma_resident(Family::$family, $tokens),
-            arch: 901, threads: 32 * WARPS, |p: &HopperParams, This| mma::with_tma::<This, { $tokens / 2 }, $tokens>(p)
+            $type $dtype, $family, concat!($name, "_tma_", $tokens), $tokens, WARPS,
+            mma_resident(Family::$family, $tokens), arch: 901, threads: 32 * WARPS,
+            |p: &HopperParams, This| mma::with_tma::<This, { $tokens / 2 }, $tokens>(p)
         )
     };
 }

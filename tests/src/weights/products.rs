@@ -13,8 +13,14 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     macro_rules! for_halves {
         ($name:expr, $function:ident($($argument:expr),*) $(.$option:ident($($value:expr),*))*) => {
-            cases.push(Case::new(format!("{}::f16", $name), move |gpu| $function::<f16>(gpu, $($argument),*))$(.$option($($value),*))*);
-            cases.push(Case::new(format!("{}::bf16", $name), move |gpu| $function::<bf16>(gpu, $($argument),*))$(.$option($($value),*))*);
+            cases.push(
+                Case::new(format!("{}::f16", $name), move |gpu| $function::<f16>(gpu, $($argument),*))
+                    $(.$option($($value),*))*
+            );
+            cases.push(
+                Case::new(format!("{}::bf16", $name), move |gpu| $function::<bf16>(gpu, $($argument),*))
+                    $(.$option($($value),*))*
+            );
         };
     }
     for kind in KINDS {

@@ -111,7 +111,8 @@ unsafe fn consume<C: Config, const TOKENS: usize>(
         while let Some(tile) = work::find(product, &mut Search::default(), C::TILE.tokens, index) {
             let mut sums: Sums<TOKENS> = [Fragment::default(); 2];
             let blocks = warp::from_lane(tile.item.k_blocks, 0);
-            by_format!(C, product.packing.format, F => mainloop::run::<C::T, F, TOKENS>(p, &mut ring, own, blocks, &mut sums));
+            by_format!(C, product.packing.format, F =>
+                mainloop::run::<C::T, F, TOKENS>(p, &mut ring, own, blocks, &mut sums));
             index += thread::grid_dim_x();
             if product.is_plain != 0 && tile.item.slices == 1 {
                 let at = work::place(product, &tile, warp, 0);
