@@ -68,6 +68,8 @@ pub fn new_folder(path: PathBuf) -> Result<PathBuf> {
 fn archive(target: &Path, cubins: &Path, folder: &Path) -> Result<()> {
     let mut build = Command::new(env!("CARGO"));
     build.args(["build", "--release", "--locked", "--package=ferrogemm", "--package=ferrogemm-blas"]);
+    // With the wheel's kernels, one receipt serves both.
+    build.arg("--features=ferrogemm/kernels-all");
     execute(build.env("CARGO_TARGET_DIR", target).env("FERROGEMM_CUBINS", cubins).current_dir(root()))?;
 
     let name = format!("ferrogemm-{}-{}-linux", env!("CARGO_PKG_VERSION"), env::consts::ARCH);
