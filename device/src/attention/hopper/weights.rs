@@ -6,21 +6,17 @@
 //! one did, the scores are widely spread: the warp does that step again with the true maximum, and many more after it.
 
 use super::Tile;
-use crate::abi::DType;
 use crate::abi::attention::Scale;
 use crate::attention::fragments::{self, LARGEST_FUSED, row_of};
 use crate::attention::softmax::Softmax;
-use crate::number::Number;
 use crate::ptx::float::{exp2, fma_f32, hidden};
 use crate::ptx::memory::Words;
 use crate::ptx::warp;
 use core::ops::Range;
 
-/// The most that a lane's weights of one row and step may add up to. In f16 each must be finite. bf16 has the range of
-/// f32, and this leaves the larger half of that for the values and the number of keys.
-const fn largest_sum<T: Tile>() -> f32 {
-    if matches!(T::Element::DTYPE, DType::F16) { 32768.0 } else { (1u64 << 56) as f32 }
-}
+/// The most that a lane's weights of one row and step may add up to. In f16 each must be finite. bf16 could hold more,
+/// and would then fail less often on widely spread scores, but large values would overflow the sums.
+const LARGEST_SUM: f32 = 32768.0;
 
 /// After an old base has failed, this many steps do not try one. A warp that fails holds up all the others.
 const WARY_STEPS: u32 = 64;
@@ -76,7 +72,7 @@ impl Rows {
         if tries {
             trial.weigh(scale, self.offsets(scale), scores, early..scores.len());
             round::<T>(&trial.weights[..scores.len()], weights);
-            if warp::ballot(trial.sums[0].max(trial.sums[1]) > largest_sum::<T>()) == 0 {
+            if warp::ballot(trial.sums[0].max(trial.sums[1]) > LARGEST_SUM) == 0 {
                 for row in 0..2 {
                     self.softmax[row].sum += trial.sums[row];
                 }
