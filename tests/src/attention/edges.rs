@@ -31,6 +31,7 @@ pub fn cases() -> Vec<Case> {
         zero_and_negative_scales,
         huge_scores_pick_one_value,
         scores_may_rise_or_fall_steeply,
+        a_jump_in_the_scores_does_not_overflow_large_values,
         the_most_negative_bias_is_a_number,
         each_operand_off_by_one_element,
         ragged_lengths_share_the_slots,
@@ -150,6 +151,13 @@ fn huge_scores_pick_one_value(gpu: &Gpu, dtype: DType) -> Outcome {
 fn scores_may_rise_or_fall_steeply(gpu: &Gpu, dtype: DType) -> Outcome {
     let slope = |[.., row, _]: [usize; 4]| [1.0, -1.0, 0.125, -0.03125][row % 4];
     check(gpu, &Recipe::new(dtype, 8, 400, 64).with(slope, |[.., key, _]| key as f64 / 8.0 - 30.0, random(3)))
+}
+
+/// Against the earlier scores, the later ones weigh 2⁴⁶.
+fn a_jump_in_the_scores_does_not_overflow_large_values(gpu: &Gpu, dtype: DType) -> Outcome {
+    let k = |[.., key, _]: [usize; 4]| if key < 300 { 0.0 } else { 4.0 };
+    let large = 2f64.powi(if dtype == DType::F16 { 10 } else { 90 });
+    check(gpu, &Recipe::new(dtype, 8, 400, 64).with(|_| 1.0, k, |at| large * random(3)(at)))
 }
 
 /// Models hide keys so. A row that hides them all absorbs its scores, and is the mean of every value.
