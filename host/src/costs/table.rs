@@ -20,40 +20,40 @@ super::costs! {
 
     /// The Hopper GEMM's main loop.
     hopper_mainloop: HopperMainloop {
+        /// What a busy GPU keeps of its peak clock.
+        sustained_clock: Share = 0.889,
         /// What the TMA takes to ask for a row that is aligned to 128 bytes.
-        request_aligned_128: Clocks = 1.39,
+        request_aligned_128: Clocks = 1.83,
         /// The same, for 32 bytes.
-        request_aligned_32: Clocks = 1.85,
+        request_aligned_32: Clocks = 3.07,
         /// The same, for 16 bytes.
-        request_aligned_16: Clocks = 3.1,
+        request_aligned_16: Clocks = 5.1,
         /// What it takes to fill a row with zeros.
-        zero_fill: Clocks = 3.76,
+        zero_fill: Clocks = 5.53,
         /// What a K-major row takes to land in shared memory, whichever CTA asked for it.
-        landing_k_major: Clocks = 1.27,
+        landing_k_major: Clocks = 1.65,
         /// The same, for an MN-major row of a tile that is one box wide.
-        landing_mn_major_narrow: Clocks = 1.26,
+        landing_mn_major_narrow: Clocks = 2.16,
         /// The same, for one that has its neighbour in the next box.
-        landing_mn_major_wide: Clocks = 1.42,
+        landing_mn_major_wide: Clocks = 1.3,
         /// How much longer an MN-major row takes to land if it is multicast.
-        landing_multicast: Factor = 0.066,
+        landing_multicast: Factor = 0.07,
         /// How much longer a row takes to land once both SMs that share a path to L2 are busy.
-        landing_shared_path: Factor = 0.143,
+        landing_shared_path: Factor = 0.111,
         /// How soon that is so, for each CTA an SM beyond a half.
-        shared_path_onset: Factor = 6.62,
+        shared_path_onset: Factor = 7.6,
         /// A producer warp's time for a stage.
-        producer_stage: Clocks = 150.0,
+        producer_stage: Clocks = 188.0,
         /// What each box adds to that.
-        producer_box: Clocks = 42.0,
+        producer_box: Clocks = 46.8,
         /// From the release of a stage until it is full again, from L2.
-        refill: Clocks = 839.0,
+        refill: Clocks = 1610.0,
         /// What that takes longer from memory.
-        refill_from_memory: Clocks = 471.0,
+        refill_from_memory: Clocks = 656.0,
         /// No k-block is faster.
-        least_k_block: Clocks = 200.0,
-        /// The same, if they are taken in twos.
-        least_k_block_in_twos: Clocks = 181.0,
+        least_k_block: Clocks = 210.0,
         /// What a k-block takes the consumers beyond the tensor cores' time.
-        k_block_overhead: Clocks = 30.1,
+        k_block_overhead: Clocks = 34.6,
         /// The tensor cores' time for a k-block of split f32, against that for f16.
         split_effort: Factor = 1.5,
         /// Promoting a k-block's sums.
@@ -61,165 +61,145 @@ super::costs! {
         /// What each of a thread's sums adds to that.
         promotion_sum: Clocks = 2.0,
         /// How much the busiest SM is slowed, with a CTA for each SM, if two can land on one.
-        crowding: Factor = 0.303,
-        /// How much longer the consumers take if they share their stages with another CTA's.
-        multicast_slowdown: Factor = 0.0224,
+        crowding: Factor = 0.377,
+        /// The consumers' time in a cluster of four, against that in a smaller one.
+        cluster_of_four: Factor = 1.03,
         /// The wait between tiles, for each other CTA of a multicast.
-        multicast_wait: Clocks = 78.4,
+        multicast_wait: Clocks = 86.1,
         /// Filling the first stage, against the time to feed one.
-        first_stage: Factor = 0.572,
+        first_stage: Factor = 0.583,
         /// What each further producer warp adds to that.
-        first_stage_producer: Factor = 0.5,
+        first_stage_producer: Factor = 0.301,
     }
 
     /// The Hopper GEMM's epilogue, and its reduction of split-K. The unrolled epilogue is the fast one.
     hopper_epilogue: HopperEpilogue {
         /// An unrolled epilogue, apart from its sums.
-        unrolled: Clocks = 577.0,
+        unrolled: Clocks = 534.0,
         /// Each of a thread's sums there.
-        unrolled_sum: Clocks = 18.4,
+        unrolled_sum: Clocks = 27.1,
         /// What a bias adds to each.
-        unrolled_bias: Clocks = 5.8,
+        unrolled_bias: Clocks = 5.36,
         /// What a residual or the old output adds to each.
-        unrolled_matrix: Clocks = 18.9,
+        unrolled_matrix: Clocks = 13.3,
         /// What is left of each with one warp to a scheduler.
-        unrolled_alone: Share = 0.566,
+        unrolled_alone: Share = 0.441,
         /// The general epilogue, apart from its sums.
-        general: Clocks = 558.0,
+        general: Clocks = 688.0,
         /// Each of a thread's sums there.
-        general_sum: Clocks = 41.0,
+        general_sum: Clocks = 60.2,
         /// What a bias adds to each.
-        general_bias: Clocks = 14.1,
+        general_bias: Clocks = 10.7,
         /// What a residual or the old output adds to each.
-        general_matrix: Clocks = 57.2,
+        general_matrix: Clocks = 54.1,
         /// What is left of each with one warp to a scheduler.
-        general_alone: Share = 0.831,
-        /// A narrow tile's plain epilogue, apart from its sums.
-        narrow: Clocks = 156.0,
-        /// Each of a thread's sums there.
-        narrow_sum: Clocks = 34.7,
+        general_alone: Share = 0.567,
         /// What a sum takes more if it is staged, and then stored in runs of 4 bytes.
-        store_staged_4: Clocks = 9.51,
+        store_staged_4: Clocks = 10.0,
         /// The same, in runs of 2 bytes.
-        store_staged_2: Clocks = 13.8,
+        store_staged_2: Clocks = 11.2,
         /// The same, if it goes from registers with its neighbour.
-        store_direct_vector: Clocks = 8.73,
+        store_direct_vector: Clocks = 10.3,
         /// The same, if it goes from registers alone.
-        store_direct_scalar: Clocks = 17.4,
+        store_direct_scalar: Clocks = 24.1,
         /// What staging 4-byte results adds to each sum.
-        staging_4_bytes: Clocks = 19.1,
-        /// What staging them transposed adds to each.
-        staging_transposed: Clocks = 2.41,
+        staging_4_bytes: Clocks = 27.1,
         /// What scales add to each sum.
-        scales: Clocks = 25.2,
+        scales: Clocks = 18.0,
         /// What GELU or SiLU adds to each sum.
-        smooth_activation: Clocks = 38.8,
+        smooth_activation: Clocks = 30.1,
         /// A ping-pong epilogue beside the other consumer's main loop, against one alone.
-        ping_pong_slowdown: Factor = 1.29,
+        ping_pong_slowdown: Factor = 1.93,
         /// How much of a plain cooperative epilogue hides behind the next tile.
-        cooperative_overlap: Share = 0.466,
+        cooperative_overlap: Share = 0.195,
         /// A reduction within a cluster.
-        cluster_reduction: Clocks = 273.0,
+        cluster_reduction: Clocks = 357.0,
         /// What each piece adds to that.
-        cluster_reduction_piece: Clocks = 48.6,
+        cluster_reduction_piece: Clocks = 38.8,
         /// How fast it moves a tile's sums.
-        cluster_reduction_rate: BytesPerClock = 23.1,
+        cluster_reduction_rate: BytesPerClock = 22.5,
         /// A reduction through global memory.
-        global_reduction: Clocks = 2670.0,
+        global_reduction: Clocks = 2790.0,
         /// How fast it writes a piece's sums.
-        global_reduction_write: BytesPerClock = 20.4,
+        global_reduction_write: BytesPerClock = 21.8,
         /// How fast it reads each piece back.
-        global_reduction_read: BytesPerClock = 65.8,
+        global_reduction_read: BytesPerClock = 78.1,
         /// No piece is read back faster.
-        global_reduction_piece: Clocks = 127.0,
+        global_reduction_piece: Clocks = 115.0,
     }
 
-    /// The Hopper GEMM's demands on the whole GPU: its launch, L2 and memory.
+    /// The Hopper GEMM's demands on the whole GPU: its launch, power, L2 and memory.
     hopper_gpu: HopperGpu {
         /// From the end of one kernel to the start of the next one's work.
-        launch: Microseconds = 2.18,
+        launch: Microseconds = 0.579,
         /// What a CTA on every SM adds to that.
-        launch_fill: Microseconds = 0.349,
+        launch_fill: Microseconds = 0.319,
         /// What a cluster for split-K adds.
-        launch_split_k_cluster: Microseconds = 0.0744,
+        launch_split_k_cluster: Microseconds = 0.0854,
         /// What a multicast between two CTAs adds.
-        launch_cluster_of_two: Microseconds = 0.177,
+        launch_cluster_of_two: Microseconds = 0.192,
         /// What a multicast among four adds.
-        launch_cluster_of_four: Microseconds = 0.215,
+        launch_cluster_of_four: Microseconds = 0.28,
+        /// The delay of the next kernel's CTAs, once over half of the SMs are busy.
+        late_start: Microseconds = 0.209,
+        /// What that grows by, against the kernel's own time.
+        late_start_growth: Factor = 0.186,
+        /// The kernel's time at which it stops growing.
+        late_start_saturation: Microseconds = 6.13,
+        /// The CTAs for each SM at which it does not grow at all.
+        late_start_fill: Count = 1.2,
         /// How much longer loading takes if only some SMs get a second CTA.
-        uneven_fill: Factor = 0.117,
+        uneven_fill: Factor = 0.201,
         /// How much slower a grouped product is with A multicast, for each further row of tiles in a group.
-        grouped_multicast: Factor = 0.0352,
-        /// How much slower it is if one of two cooperative consumers sits every tile out.
-        grouped_cooperative: Factor = 0.213,
-        /// How fast L2 delivers.
-        l2_rate: BytesPerClock = 34.3,
-        /// L2 serves neighbouring SMs that ask for a row together with one read. The most reads of an aligned row.
-        l2_most_reads_aligned: Count = 6.5,
-        /// The same, of any other.
-        l2_most_reads_unaligned: Count = 12.1,
-        /// How much more a read costs if it is multicast.
-        l2_multicast: Factor = 0.138,
-        /// How much more it costs for each step down in alignment, from 128 bytes to 32 and to 16.
-        l2_misaligned_read: Factor = 0.135,
-        /// What a request costs for an MN-major row under 128 bytes, which all CTAs ask for at once.
-        l2_short_row: Bytes = 145.0,
-        /// A write, against a read.
-        l2_write: Factor = 1.08,
-        /// How much more it costs for each step down in alignment.
-        l2_misaligned_write: Factor = 0.337,
-        /// How much slower L2 is for a cluster of over four CTAs, which crowd into one part of the GPU.
-        large_cluster: Factor = 0.0928,
-        /// How much of L2's time, or of the main loop's if that is less, is added to the main loop's.
-        l2_overlap: Share = 0.136,
-        /// How much of the writing of the last wave's results nothing hides.
-        last_write: Share = 0.355,
-        /// A problem that fills no more of L2 than this stays there from call to call.
-        l2_capacity: Share = 0.27,
-        /// The least of a thin product's bytes that come from memory. Its large operand is often a layer's weights.
-        thin_misses: Share = 0.914,
-        /// The same, of any other product's.
-        other_misses: Share = 0.224,
-        /// What these kernels reach of memory's nominal bandwidth.
-        memory_efficiency: Share = 0.907,
-        /// A write, against a read.
-        memory_write: Factor = 1.37,
-        /// How much slower memory is for each step down in the larger operand's alignment.
-        memory_misaligned: Factor = 0.0567,
-        /// The same, if a CTA reads only 128 bytes of each of its rows.
-        memory_narrow: Factor = 0.026,
-        /// The same, if next to no SM is busy.
-        memory_idle_sms: Factor = 0.0872,
-        /// The same, for groups whose A is not multicast.
-        memory_grouped: Factor = 0.0319,
-        /// The same, if k is split.
-        memory_split: Factor = 0.0201,
-        /// How much of memory's time, or of the main loop's if that is less, comes on top of the longest.
-        memory_overlap: Share = 0.112,
-    }
-
-    /// The Hopper GEMM at the power limit. `gather`'s bursts are too short to reach that, so a fit leaves these alone.
-    power: Power {
-        /// What a busy GPU keeps of its peak clock.
-        sustained_clock: Share = 0.95,
+        grouped_multicast: Factor = 0.06,
         /// The time that a multiplication's energy takes at the power limit, against the tensor cores' own.
-        math: Factor = 1.15,
+        power_math: Factor = 1.11,
         /// What reading A adds to that, as so many more columns of a tile.
-        tile_columns: Count = 10.0,
+        power_tile_columns: Count = 10.0,
         /// What multiplying a tile's padding costs of that.
-        padding: Share = 0.766,
+        power_padding: Share = 0.766,
         /// The time that the energy of a byte from L2 takes.
-        byte: Clocks = 0.0027,
+        power_byte: Clocks = 0.0026,
         /// What a long kernel gains before the power limit has its full effect.
-        grace: Clocks = 12400.0,
+        power_grace: Clocks = 12000.0,
         /// The length of a kernel that gains half of that.
-        onset: Clocks = 72600.0,
+        power_onset: Clocks = 70000.0,
+        /// How fast L2 delivers.
+        l2_rate: BytesPerClock = 3870.0 / 132.0,
+        /// L2 serves neighbouring SMs that ask for a row together with one read. The most reads of an aligned row.
+        l2_most_reads_aligned: Count = 6.68,
+        /// The same, of any other.
+        l2_most_reads_unaligned: Count = 13.1,
+        /// How much more a read costs if it is multicast.
+        l2_multicast: Factor = 0.0997,
+        /// How much more it costs for each step down in alignment, from 128 bytes to 32 and to 16.
+        l2_misaligned_read: Factor = 0.114,
+        /// What a request costs for an MN-major row under 128 bytes, which all CTAs ask for at once.
+        l2_short_row: Bytes = 283.0,
+        /// A write, against a read.
+        l2_write: Factor = 1.18,
+        /// How much more it costs for each step down in alignment.
+        l2_misaligned_write: Factor = 0.364,
+        /// A problem that fills no more of L2 than this stays there from call to call.
+        l2_capacity: Share = 0.43,
+        /// The least of a thin product's bytes that come from memory. Its large operand is often a layer's weights.
+        thin_misses: Share = 0.3,
+        /// What these kernels reach of memory's nominal bandwidth.
+        memory_efficiency: Share = 0.922,
+        /// How much slower memory is for each step down in the larger operand's alignment.
+        memory_misaligned: Factor = 0.0496,
+        /// The same, if a CTA reads only 128 bytes of each of its rows.
+        memory_narrow: Factor = 0.0277,
+        /// The same, if next to no SM is busy.
+        memory_idle_sms: Factor = 0.0973,
+        /// The same, for groups whose A is not multicast.
+        memory_grouped: Factor = 0.03,
     }
 
     /// What the portable GEMM families share: a CTA for each tile, in waves.
     waves: Waves {
         /// From the end of one kernel to the start of the next one's work.
-        launch: Microseconds = 1.8,
+        launch: Microseconds = 0.63,
         /// Starting a CTA, which the GPU does one at a time.
         cta_start: Clocks = 2.2,
         /// How much of the idle part of a last wave is paid for. CTAs drift out of step, so it is not all.

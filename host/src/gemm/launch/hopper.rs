@@ -62,7 +62,7 @@ pub(crate) fn params(
             half_rows,
             extent: if setup.trims[which] { extent } else { u32::MAX },
             batch_masks: lines.batch_strides.map(|stride| if stride == 0 { 0 } else { u32::MAX }),
-            policy: if setup.read_once[which] { Policy::EvictFirst } else { Policy::Normal },
+            policy: if streams { Policy::EvictFirst } else { Policy::Normal },
         };
     }
     let outlet = setup.outlet.map_or_else(Outlet::default, |run| Tensor::of_out(problem).outlet(run));

@@ -13,8 +13,6 @@ use std::fmt;
 
 /// What L2 delivers to each SM when all ask. It is no cost, as a refit must not change what a plan does.
 const L2_BYTES_PER_CLOCK: f64 = 24.0;
-/// A thin tile waits for memory, which is slower with more than this in flight from each SM.
-const THIN_RING_BYTES: u32 = 144 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setup {
@@ -30,9 +28,7 @@ pub(crate) struct Setup {
     pub producers: u32,
 
     pub blocks_per_sm: u32,
-    /// Whether each element of a and of b is loaded once. They then make way in L2 for other data.
-    pub read_once: [bool; 2],
-    /// Whether they are too large for L2 as well, and so surely come from memory.
+    /// Whether a and b pass through L2 once, being too large for it. They then make way for other data.
     pub streams: [bool; 2],
     /// Whether what lies past the edges of a and b is left out of the loads.
     pub trims: [bool; 2],
@@ -84,16 +80,22 @@ impl Setup {
         // Stages that would never be used are not set up.
         let items = choice.schedule(problem).items.div_ceil(if joins { choice.grid } else { choice.grid / cluster });
         let k_blocks = problem.k.div_ceil(shape.depth()).div_ceil(if items == 1 { choice.pieces } else { 1 });
-        let useful = if shape.has_narrow_route() { THIN_RING_BYTES / stage_bytes } else { MOST_STAGES };
-        let stages = most_stages.min(useful).min(MOST_STAGES).min(k_blocks.saturating_mul(items).max(2));
+        let stages = most_stages.min(MOST_STAGES).min(k_blocks.saturating_mul(items).max(2));
         let producers = producers(problem, limits, shape, k_blocks.saturating_mul(items)).min(stages);
         let stages = if shape.schedule == Schedule::PingPong { stages - stages % producers } else { stages };
 
+        // Data that will not fit in L2, and that one tile alone reads, should not push out what is read again.
+        let bytes = |side: u32, operand| {
+            u64::from(side) * u64::from(problem.k) * problem.copies_of(operand) * u64::from(shape.formats[0].bytes())
+        };
+        let streams = |side: u32, operand, readers: bool| {
+            !readers && problem.copies_of(operand) == problem.batch() && bytes(side, operand) > limits.l2_bytes
+        };
         let rows = problem.groups.map_or(problem.m, |_| 2 * problem.m.div_ceil(problem.batches[0]));
-        let read_once = [(problem.a, problem.n <= choice.tile[1]), (problem.b, rows <= choice.tile[0])]
-            .map(|(operand, by_one_tile)| by_one_tile && problem.copies_of(&operand) == problem.batch());
-        let bytes = problem.bytes();
-        let streams = [0, 1].map(|which| read_once[which] && bytes[which] > limits.l2_bytes as f64);
+        let streams = [
+            streams(problem.m, &problem.a, problem.n > choice.tile[1]),
+            streams(problem.n, &problem.b, rows > choice.tile[0]),
+        ];
         // Sums that go through global memory are all stored, so none may come from a stage's stale lines.
         let trims = choice.scratch_bytes() == 0;
 
@@ -111,7 +113,6 @@ impl Setup {
             shared,
             outlet,
             producers,
-            read_once,
             streams,
             trims: [trims && problem.groups.is_none(), trims && !shape.gated],
             blocks_per_sm,

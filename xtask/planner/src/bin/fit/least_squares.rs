@@ -16,8 +16,6 @@ const SHARED_WEIGHT: f64 = 0.1;
 const OUTLIER: f64 = 0.05;
 /// The change in a logarithm from which a derivative is taken.
 const NUDGE: f64 = 1e-3;
-/// This part of the costs changes only if it is asked for by name.
-const HELD: &str = "power";
 const MOST_STEPS: usize = 30;
 /// A step that gains less than this share of the loss is the last.
 const LEAST_GAIN: f64 = 1e-3;
@@ -108,13 +106,14 @@ impl Nudges {
     fn new(costs: &Costs, only: &str) -> Self {
         let mut copy = costs.clone();
         let numbered: Vec<_> = copy.fields().into_iter().map(|cost| cost.part).enumerate().collect();
-        let is_free = |part: &str| part.contains(only) && (part != HELD || only == HELD);
-        let parts = numbered.chunk_by(|one, other| one.1 == other.1).filter(|part| is_free(part[0].1)).map(|part| {
-            let fields: Vec<usize> = part.iter().map(|&(field, _)| field).collect();
-            // By unequal amounts, so that a rate and a time cannot cancel.
-            let change = |field: usize| if fields.contains(&field) { NUDGE * (2.0 + field as f64).ln() } else { 0.0 };
-            (changed(costs, change), fields)
-        });
+        let parts =
+            numbered.chunk_by(|one, other| one.1 == other.1).filter(|part| part[0].1.contains(only)).map(|part| {
+                let fields: Vec<usize> = part.iter().map(|&(field, _)| field).collect();
+                // By unequal amounts, so that a rate and a time cannot cancel.
+                let change =
+                    |field: usize| if fields.contains(&field) { NUDGE * (2.0 + field as f64).ln() } else { 0.0 };
+                (changed(costs, change), fields)
+            });
         let one = |field: usize| changed(costs, |other| if other == field { NUDGE } else { 0.0 });
         Self { fields: (0..numbered.len()).map(one).collect(), parts: parts.collect() }
     }

@@ -22,15 +22,16 @@ impl Model<'_> {
     /// At the power limit the clock falls until the work's energy is paid for, so idle SMs cost little and traffic
     /// costs more. A short kernel ends before that has its full effect.
     pub(super) fn power(&self) -> f64 {
-        let (&Problem { m, n, .. }, shape, costs) = (self.problem, self.setup.shape, &self.costs.power);
+        let (&Problem { m, n, .. }, shape, costs) = (self.problem, self.setup.shape, &self.costs.hopper_gpu);
         let real = f64::from(m) * f64::from(n) * self.problem.outputs() as f64 * (1.0 + one_if(shape.gated));
         let padded = self.tiles * self.sharers * f64::from(shape.rows * shape.width) * self.working_share();
-        let math = (real + costs.padding * (padded - real)) * self.k_bytes() / (K_BLOCK_BYTES * RESULTS_PER_CLOCK)
+        let math = (real + costs.power_padding * (padded - real)) * self.k_bytes()
+            / (K_BLOCK_BYTES * RESULTS_PER_CLOCK)
             * self.effort()
-            * (costs.math + costs.tile_columns / f64::from(shape.width));
-        let traffic = costs.byte * self.requested().iter().sum::<f64>();
+            * (costs.power_math + costs.power_tile_columns / f64::from(shape.width));
+        let traffic = costs.power_byte * self.requested().iter().sum::<f64>();
         let clocks = (math + traffic) / f64::from(self.limits.multiprocessors);
-        clocks * (1.0 - costs.grace / (clocks + costs.onset))
+        clocks * (1.0 - costs.power_grace / (clocks + costs.power_onset))
     }
 
     pub(super) fn l2(&self) -> f64 {
@@ -56,14 +57,7 @@ impl Model<'_> {
         let out = Tensor::of_out(problem);
         let misaligned = misalignment(&out, (!out.transposed).then_some(setup.shape.cols())) as f64;
         let written = costs.l2_write * self.bytes[2] * (1.0 + costs.l2_misaligned_write * misaligned);
-        let crowded = 1.0 + costs.large_cluster * one_if(setup.cluster > 4);
-        (read(0) + read(1) + written) * crowded / (costs.l2_rate * f64::from(self.limits.multiprocessors))
-    }
-
-    /// All CTAs end together, so their last results queue for L2.
-    pub(super) fn last_write(&self) -> f64 {
-        let (costs, items) = (&self.costs.hopper_gpu, self.waves() + one_if(self.choice.cut > 0));
-        costs.last_write * self.bytes[2] / items.max(1.0) / (costs.l2_rate * f64::from(self.limits.multiprocessors))
+        (read(0) + read(1) + written) / (costs.l2_rate * f64::from(self.limits.multiprocessors))
     }
 
     pub(super) fn memory_seconds(&self) -> f64 {
@@ -72,9 +66,8 @@ impl Model<'_> {
             + costs.memory_misaligned * larger.misalignment as f64
             + costs.memory_narrow * one_if(larger.narrow)
             + costs.memory_idle_sms * (1.0 - self.fill).max(0.0)
-            + costs.memory_split * one_if(self.choice.cut > 0)
             + costs.memory_grouped * one_if(self.problem.groups.is_some() && !self.setup.shares[0]);
         let bandwidth = costs.memory_efficiency * self.limits.memory_bytes_per_second;
-        self.missed * (self.bytes[0] + self.bytes[1] + costs.memory_write * self.bytes[2]) * slower / bandwidth
+        self.missed * self.bytes.iter().sum::<f64>() * slower / bandwidth
     }
 }

@@ -9,7 +9,7 @@ mod sm;
 
 use super::{Setup, Tensor};
 use crate::costs::{Costs, Machine};
-use crate::gemm::plan::Choice;
+use crate::gemm::plan::{Choice, barely_fits_l2};
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::gemm::Format;
@@ -59,26 +59,24 @@ struct Model<'a> {
     tiles: f64,
     /// The bytes of a, of b with the gate, and of the output.
     bytes: [f64; 3],
-    /// The share of them that is likely to come from memory.
+    /// The share of them that comes from memory on a repeated call.
     missed: f64,
 }
 
 pub(in crate::gemm::plan) fn seconds(problem: &Problem, machine: Machine, choice: &Choice, setup: &Setup) -> f64 {
     let (model, costs) = (Model::new(problem, machine, choice, setup), &machine.costs.hopper_gpu);
-    let (second, fill) = (machine.costs.power.sustained_clock * machine.limits.clock_hz, model.fill);
+    let (second, fill) = (machine.costs.hopper_mainloop.sustained_clock * machine.limits.clock_hz, model.fill);
     let (main, rest) = model.busiest_sm();
     // The SMs that get a second CTA finish loading after the others have stopped.
     let uneven = 1.0 + costs.uneven_fill * one_if(fill > 1.0) * (2.0 / fill - 1.0);
-    let (l2, memory) = (model.l2(), model.memory_seconds() * second);
-    let sms = (main + costs.l2_overlap * l2.min(main)).max(model.power());
-    let bound = blend([sms, l2 * uneven, memory * uneven]) + costs.memory_overlap * memory.min(main);
+    let bound = blend([main.max(model.power()), model.l2() * uneven, model.memory_seconds() * second * uneven]);
     // Neighbouring SMs then have different columns of a group, and no longer read its b together.
     let estranged = match problem.groups.is_some() && setup.shares[0] {
         true => (tile_rows(problem, setup.shape.rows) / busy_groups(problem) - 1.0).clamp(0.0, 2.0),
         false => 0.0,
     };
-    let slower = 1.0 + costs.grouped_multicast * estranged + costs.grouped_cooperative * (1.0 - model.working_share());
-    1e-6 * model.launch_microseconds() + (bound * slower + rest + model.last_write()) / second
+    1e-6 * model.launch_microseconds(bound / second * 1e6)
+        + (bound * (1.0 + costs.grouped_multicast * estranged) + rest) / second
 }
 
 impl<'a> Model<'a> {
@@ -94,28 +92,27 @@ impl<'a> Model<'a> {
         ];
         let sharers = if setup.joins_in_cluster() { 1.0 } else { setup.cluster.into() };
         let (kept, of_l2) = (costs.hopper_gpu.l2_capacity, bytes.iter().sum::<f64>() / limits.l2_bytes as f64);
-        let is_thin = problem.m.min(problem.n) <= THIN;
-        let least_missed = if is_thin { costs.hopper_gpu.thin_misses } else { costs.hopper_gpu.other_misses };
+        let least_missed = costs.hopper_gpu.thin_misses * one_if(problem.m.min(problem.n) <= THIN);
         let missed = ((of_l2 - kept) / (1.0 - kept)).max(least_missed).min(1.0);
         let across = f64::from(problem.n.div_ceil(choice.tile[1]));
         let tiles = tile_rows(problem, choice.tile[0]) * across * problem.outputs() as f64;
         Self { problem, limits, costs, choice, setup, loads, fill, sharers, tiles, bytes, missed }
     }
 
-    fn launch_microseconds(&self) -> f64 {
-        let costs = &self.costs.hopper_gpu;
+    /// For a main loop of so many `microseconds`.
+    fn launch_microseconds(&self, microseconds: f64) -> f64 {
+        let (costs, fill) = (&self.costs.hopper_gpu, self.fill);
+        // With over half the SMs busy, some of the next kernel's CTAs start late, and on whichever SMs come free.
+        let growth = costs.late_start_growth * microseconds.min(costs.late_start_saturation);
+        let late = one_if(fill > 0.5 && !barely_fits_l2(self.problem, self.limits))
+            * (costs.late_start + growth * (costs.late_start_fill - fill).max(0.0));
         let cluster = match self.setup.cluster {
             1 => 0.0,
             _ if self.setup.joins_in_cluster() => costs.launch_split_k_cluster,
             2 => costs.launch_cluster_of_two,
             _ => costs.launch_cluster_of_four,
         };
-        costs.launch + costs.launch_fill * self.fill + cluster
-    }
-
-    /// The whole tiles of the busiest CTA.
-    fn waves(&self) -> f64 {
-        ((self.tiles - f64::from(self.choice.cut)) * self.sharers / f64::from(self.choice.grid)).ceil()
+        costs.launch + costs.launch_fill * fill + late + cluster
     }
 
     /// The tensor cores' time for a k-block, against that for f16.

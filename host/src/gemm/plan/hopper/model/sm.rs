@@ -9,12 +9,13 @@ impl Model<'_> {
     pub(super) fn busiest_sm(&self) -> (f64, f64) {
         let (Self { choice, setup, loads: [a, b], fill, .. }, costs) = (self, &self.costs.hopper_mainloop);
         let k_blocks = f64::from(self.problem.k.div_ceil(setup.shape.depth()));
-        let (waves, cuts, stages) = (self.waves(), one_if(choice.cut > 0), f64::from(setup.shared.stages.get()));
+        let waves = ((self.tiles - f64::from(choice.cut)) * self.sharers / f64::from(choice.grid)).ceil();
+        let (cuts, stages) = (one_if(choice.cut > 0), f64::from(setup.shared.stages.get()));
         let all_blocks = waves * k_blocks + cuts * (k_blocks / f64::from(choice.pieces)).ceil();
 
         // Where two CTAs fit, some SMs get two even though others have none.
         let crowd = fill.ceil().max(1.0 + costs.crowding * one_if(setup.blocks_per_sm > 1) * fill * fill);
-        let math = self.k_block_math() * crowd * (1.0 + costs.multicast_slowdown * one_if(self.sharers > 1.0));
+        let math = self.k_block_math() * crowd * if self.sharers > 2.0 { costs.cluster_of_four } else { 1.0 };
         // SMs come in twos that share a path to L2, so rows land more slowly once over half of them are busy.
         let shared_paths = ((fill - 0.5) * costs.shared_path_onset).clamp(0.0, 1.0);
         let landing = (a.landing + b.landing) * (1.0 + costs.landing_shared_path * shared_paths);
@@ -22,9 +23,7 @@ impl Model<'_> {
         let producing = (costs.producer_stage + costs.producer_box * (a.boxes + b.boxes)) / producers;
         let feed = ((a.issuing + b.issuing).max(landing) * crowd).max(producing);
         let refill = costs.refill + self.missed * costs.refill_from_memory;
-        let in_twos = setup.shape.takes_k_blocks_in_twos(setup.shared.stages.get());
-        let least = if in_twos { costs.least_k_block_in_twos } else { costs.least_k_block };
-        let k_block = blend([math, feed, one_if(stages < all_blocks) * refill / (stages - 1.0), least]);
+        let k_block = blend([math, feed, one_if(stages < all_blocks) * refill / (stages - 1.0), costs.least_k_block]);
 
         let epilogue = self.epilogue();
         let between = self.exposed(epilogue, k_blocks * k_block) + costs.multicast_wait * (self.sharers - 1.0);
@@ -59,9 +58,6 @@ impl Model<'_> {
 
     fn epilogue(&self) -> f64 {
         let (Self { problem, setup, .. }, costs) = (self, &self.costs.hopper_epilogue);
-        if setup.route == Route::Plain && setup.shape.has_narrow_route() {
-            return costs.narrow + costs.narrow_sum * f64::from(setup.shape.sums());
-        }
         let (bias, matrix) =
             (one_if(problem.bias.is_some()), one_if(problem.reads_out() || problem.residual.is_some()));
         let storing = match setup.outlet {
@@ -72,7 +68,7 @@ impl Model<'_> {
             None => costs.store_direct_scalar,
         };
         // The fixed part, that for each sum, and what is left of the latter with one warp to a scheduler.
-        let (fixed, each, alone) = if setup.route == Route::General {
+        let (fixed, each, alone) = if setup.route == Route::General || !setup.shape.can_unroll() {
             let each = costs.general_sum + storing + costs.general_bias * bias + costs.general_matrix * matrix;
             (costs.general, each, costs.general_alone)
         } else {
@@ -82,7 +78,6 @@ impl Model<'_> {
         let each = each
             + costs.scales * one_if(problem.scales_results())
             + costs.staging_4_bytes * one_if(setup.outlet.is_some() && problem.out.dtype.bytes() == 4)
-            + costs.staging_transposed * one_if(setup.outlet.is_some() && !problem.out.has_contiguous_rows())
             + costs.smooth_activation * one_if(problem.has_smooth_activation());
         let sums = f64::from(setup.shape.sums() * setup.shape.cols() / setup.shape.width);
         fixed + sums * each * if setup.shape.schedule == Schedule::Cooperative { 1.0 } else { alone }
