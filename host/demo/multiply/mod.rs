@@ -68,11 +68,11 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         Job { files, shapes, dtype, precision: arguments.precision, output: &arguments.output },
         Session::open(emulate)?,
     );
-    if job.files.iter().any(|file| file.parts() == 2) {
+    if let Some(file) = job.files.iter().find(|file| file.parts() == 2) {
         return match dtype {
             Dtype::F32 => job.run::<Complex<f32>, Complex<f32>>(&session, dtype),
             Dtype::F64 => job.run::<Complex<f64>, Complex<f64>>(&session, dtype),
-            _ => Err(Failure::Input(format!("complex numbers have no parts in {dtype}; use --dtype f32 or f64"))),
+            _ => Err(Failure::in_file(&file.path, format!("is complex, and has no parts in {dtype}; use f32 or f64"))),
         };
     }
     match dtype {

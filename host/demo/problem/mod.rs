@@ -21,7 +21,7 @@ use std::cell::OnceCell;
 /// Operands start on multiples of this many elements, as if each had an allocation of its own.
 const ALIGNMENT: usize = 256;
 /// A burst reads every copy of B, so they are limited. Those of a B under half a megabyte may then stay in L2.
-const MOST_COPIES: usize = 128;
+const MOST_COPIES: usize = 320;
 
 /// Where each operand starts among the pool's inputs. A is first.
 #[derive(Clone, Copy)]
