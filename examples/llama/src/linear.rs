@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable};
 
 enum Matrix {
     Dense(Buffer<bf16>),
-    Quantized(Weights),
+    Quantized(Box<Weights>),
 }
 
 /// A layer's rows of weights, in runs of one format, each with its number of rows.
@@ -78,9 +78,9 @@ impl Loader<'_> {
                 ("BF16" | "F16" | "F32", None) => Matrix::Dense(self.join(run)?),
                 ("BF16" | "F16" | "F32", Some(bits)) => {
                     let code = if bits == 4 { Code::Int4 } else { Code::Int8 };
-                    Matrix::Quantized(Weights::quantize(self.stream, self.join(run)?.view([n, k])?, code, 128)?)
+                    Matrix::Quantized(Weights::quantize(self.stream, self.join(run)?.view([n, k])?, code, 128)?.into())
                 }
-                _ => Matrix::Quantized(self.blocks(run, n)?),
+                _ => Matrix::Quantized(self.blocks(run, n)?.into()),
             };
             Ok((matrix, n))
         });
