@@ -62,9 +62,9 @@ pub static HOPPER: &[hopper::Variant] = &[
 
 pub static MMA: &[mma::Variant] = &[
     on_mma!(F16 "f16", 128, depth 32, resident 2),
-    on_mma!(F16 "f16", 64, depth 64, resident 4),
+    on_mma!(F16 "f16", 64, depth 64, resident 3),
     on_mma!(Bf16 "bf16", 128, depth 32, resident 2),
-    on_mma!(Bf16 "bf16", 64, depth 64, resident 4),
+    on_mma!(Bf16 "bf16", 64, depth 64, resident 3),
 ];
 
 pub static SIMT: &[simt::Variant] = &[

@@ -46,9 +46,9 @@ macro_rules! mma {
 }
 
 macro_rules! turing {
-    ($family:ident, $name:literal) => {
+    ($family:ident, $name:literal, resident $resident:literal) => {
         variant!(
-            F16 F16, $family, concat!($name, "_sm75_16"), 16, WARPS, mma_resident(Family::$family, 16),
+            F16 F16, $family, concat!($name, "_sm75_16"), 16, WARPS, $resident,
             arch: 75, threads: 32 * WARPS, |p: &Params, This| mma::with_copies::<This, 8, 16>(p)
         )
     };
@@ -96,8 +96,11 @@ macro_rules! table {
 /// By their tokens. They take a CTA for each item.
 pub static MMA: &[Variant<Params, Tile>] = table!(mma: (8), (16));
 /// The same for Turing, which has no bf16.
-pub static TURING: &[Variant<Params, Tile>] =
-    &[turing!(Int4, "weights_f16_int4"), turing!(Gguf, "weights_f16_gguf"), turing!(Other, "weights_f16_other")];
+pub static TURING: &[Variant<Params, Tile>] = &[
+    turing!(Int4, "weights_f16_int4", resident 2),
+    turing!(Gguf, "weights_f16_gguf", resident 1),
+    turing!(Other, "weights_f16_other", resident 1),
+];
 /// The same for Hopper.
 pub static TMA: &[Variant<HopperParams, Tile>] = table!(tma: (8), (16); (32));
 /// By their channels and tokens.

@@ -169,9 +169,11 @@ impl Shape {
     pub const fn registers(&self) -> Option<[u32; 2]> {
         match (self.consumers(), self.all_sums()) {
             (1, 33..=64) => Some([56, 200]),
+            (1, 32) if matches!(self.formats[0], Format::Int8) => Some([56, 200]),
             (1, _) | (_, ..=32) => None,
             _ if self.gated => Some([56, 224]),
             (_, 105..=128 | 161..) if matches!(self.groups, Groups::Never) => Some([24, 240]),
+            (_, 88..=96) if self.is_16_bit() && matches!(self.groups, Groups::Never) => Some([24, 240]),
             _ => Some([40, 232]),
         }
     }

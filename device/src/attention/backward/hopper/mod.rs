@@ -98,6 +98,9 @@ struct Rings<T: Tile, const STEP: usize, const WIDTH: usize> {
     tile: PhantomData<T>,
 }
 
+/// The two operands that a tile keeps, once they have landed.
+type Operands<T, const WIDTH: usize> = Full<(Own<T, WIDTH>, Own<T, WIDTH>)>;
+
 /// What the last word of a note says.
 const OF_QUERIES: u32 = 0;
 const OF_KEYS: u32 = 1;
@@ -125,7 +128,7 @@ impl<T: Tile, const STEP: usize, const WIDTH: usize> Rings<T, STEP, WIDTH> {
     /// # Safety
     /// A whole consumer warp calls it, having released the last tile.
     #[inline(always)]
-    unsafe fn receive(&mut self) -> (Full<(Own<T, WIDTH>, Own<T, WIDTH>)>, Work, u32) {
+    unsafe fn receive(&mut self) -> (Operands<T, WIDTH>, Work, u32) {
         // SAFETY: the note is read once the inbox is full.
         unsafe {
             let inbox = self.inbox.wait();
