@@ -173,7 +173,6 @@ impl Shape {
             (1, _) | (_, ..=32) => None,
             _ if self.gated => Some([56, 224]),
             (_, 105..=128 | 161..) if matches!(self.groups, Groups::Never) => Some([24, 240]),
-            (_, 88..=96) if self.is_16_bit() && matches!(self.groups, Groups::Never) => Some([24, 240]),
             _ => Some([40, 232]),
         }
     }

@@ -58,6 +58,11 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
         let sums = core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast::<<C::A as Format>::Sum>(), sums.len());
         match is_in_cluster::<C>(p) {
             true => in_cluster(p, me.tile_warp, sums),
+            // The vote tells ptxas that all lanes agree. Without it, these tiles would spill their loop's counter.
+            false if const { C::SHAPE.is_16_bit() && C::SHAPE.tile_warps() == 8 && matches!(C::SHAPE.sums(), 88..=96) } => {
+                warp::ballot(split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums))
+                    != 0
+            }
             false => split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums),
         }
     }
