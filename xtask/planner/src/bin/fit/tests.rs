@@ -19,6 +19,8 @@ fn a_fit_recovers_the_costs_that_made_the_timings() {
     let device = Device { name: String::new(), limits: Limits::h100(), scratch_limit: 1 << 28 };
     let mut truth = COSTS.clone();
     truth.hopper_mainloop.refill *= 1.5;
+    truth.hopper_gpu.launch *= 1.8;
+    truth.waves.launch *= 1.8;
     truth.hopper_epilogue.unrolled_sum *= 0.6;
     truth.waves.reduction *= 1.6;
     truth.steps.repack_launch *= 1.4;
