@@ -1,18 +1,14 @@
 //! A model's files: a folder of safetensors, or one GGUF file. Both are given the names of `transformers`.
 
-use crate::config::Config;
-use crate::vocabulary;
-use anyhow::{Context, Error, Result, ensure};
+use crate::{config::Config, hub, vocabulary};
+use anyhow::{Context, Error, Result, bail, ensure};
 use gguf_rs_lib::prelude::{GGUFFileReader, MetadataValue};
 use memmap2::Mmap;
 use safetensors::SafeTensors;
 use serde_json::{Value, json};
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::Cursor;
-use std::path::Path;
-use tokenizers::Tokenizer;
+use std::path::{Path, PathBuf};
+use std::{borrow::Cow, fs::File, io::Cursor};
 
 #[derive(Clone)]
 pub struct Tensor {
@@ -25,32 +21,40 @@ pub struct Tensor {
 pub struct Checkpoint {
     pub config: Config,
     pub tensors: HashMap<String, Tensor>,
-    pub tokenizer: Tokenizer,
+    pub tokenizer: tokenizers::Tokenizer,
     /// The tokens that end a text.
     pub ends: Vec<u64>,
 }
 
 impl Checkpoint {
-    pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() { Self::safetensors(path) } else { Self::gguf(path) }
+    /// Opens a folder, a file, the hub's repository `owner/name`, or its file `owner/name/file.gguf`.
+    pub fn open(model: &str) -> Result<Self> {
+        match (Path::new(model), model.splitn(3, '/').collect::<Vec<_>>().as_slice()) {
+            (path, _) if path.is_dir() => Self::safetensors(|name| Ok(path.join(name))),
+            (path, _) if path.exists() => Self::gguf(path),
+            (_, [owner, ..]) if owner.is_empty() || owner.starts_with('.') => bail!("no such file or folder"),
+            (_, [owner, name, file]) => Self::gguf(&hub::fetch(&format!("{owner}/{name}"), file)?),
+            _ => Self::safetensors(|name| hub::fetch(model, name)),
+        }
     }
 
-    fn safetensors(folder: &Path) -> Result<Self> {
-        let json = |name| serde_json::from_slice::<Value>(map(&folder.join(name))?).context(name);
+    fn safetensors(find: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+        let read = |name: &str| find(name).and_then(|path| map(&path)).context(name.to_owned());
+        let json = |name| serde_json::from_slice::<Value>(read(name)?).context(name);
         let description = json("config.json")?;
         let config = Config::new(&description)?;
         let index = json("model.safetensors.index.json").unwrap_or(json!({"weight_map": {"": "model.safetensors"}}));
         let files = index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, file)| file.as_str());
         let mut tensors = HashMap::new();
         for file in files.collect::<BTreeSet<_>>() {
-            for (name, view) in SafeTensors::deserialize(map(&folder.join(file))?).context(file.to_owned())?.tensors() {
+            for (name, view) in SafeTensors::deserialize(read(file)?).context(file.to_owned())?.tensors() {
                 let (kind, sizes) = (view.dtype().to_string(), view.shape().to_vec());
                 tensors.insert(name, Tensor { kind, sizes, bytes: view.data().into() });
             }
         }
         let ends = &json("generation_config.json").unwrap_or(description)["eos_token_id"];
         let ends = ends.as_array().into_iter().flatten().chain([ends]).filter_map(Value::as_u64).collect();
-        let tokenizer = tokenizers::from_bytes(map(&folder.join("tokenizer.json"))?).map_err(Error::from_boxed);
+        let tokenizer = tokenizers::from_bytes(read("tokenizer.json")?).map_err(Error::from_boxed);
         Ok(Self { config, tensors, tokenizer: tokenizer.context("tokenizer.json")?, ends })
     }
 
@@ -93,10 +97,8 @@ impl Checkpoint {
             *bytes = halves.flatten().copied().collect::<Vec<_>>().concat().into();
         }
 
-        let tokenizer =
-            tokenizers::from_str(&vocabulary::describe(metadata)?.to_string()).map_err(Error::from_boxed)?;
         let ends = ["eos", "eot"].iter().filter_map(|end| metadata.get_u64(&format!("tokenizer.ggml.{end}_token_id")));
-        Ok(Self { config, tensors, tokenizer, ends: ends.collect() })
+        Ok(Self { config, tensors, tokenizer: vocabulary::tokenizer(metadata)?, ends: ends.collect() })
     }
 }
 
@@ -113,6 +115,5 @@ const NAMES: [(&str, &str); 15] = [
 /// A file's bytes, which stay mapped until the program ends.
 fn map(path: &Path) -> Result<&'static [u8]> {
     // SAFETY: like every program that maps its weights, this one relies on nobody rewriting them while it runs.
-    let mapped = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
-    Ok(Box::leak(Box::new(mapped.with_context(|| path.display().to_string())?)))
+    Ok(Box::leak(Box::new(unsafe { Mmap::map(&File::open(path)?) }?)))
 }

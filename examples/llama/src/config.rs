@@ -31,19 +31,13 @@ impl Config {
     pub fn new(json: &Value) -> Result<Self> {
         let rope = if json["rope_scaling"].is_object() { &json["rope_scaling"] } else { &json["rope_parameters"] };
         let kind = &json["model_type"];
-        ensure!(
-            kind == "llama" || kind == "qwen2" || kind == "qwen3",
-            "the model is {kind}, not llama, qwen2 or qwen3"
-        );
+        ensure!(matches!(kind.as_str(), Some("llama" | "qwen2" | "qwen3")), "it is {kind}, not llama, qwen2 or qwen3");
+        ensure!(json["quantization_config"].is_null(), "it is quantised; give the original with --bits, or GGUF");
         let fixed = json!({"hidden_act": "silu", "use_sliding_window": false,
             "partial_rotary_factor": 1.0, "num_local_experts": 0});
-        ensure!(
-            json["quantization_config"].is_null(),
-            "it is quantised; give the original with --bits, or a GGUF file"
-        );
         for (key, only) in fixed.as_object().into_iter().flatten() {
             let value = rope.get(key).unwrap_or(&json[key]);
-            let is_same = value == only || value.as_f64().is_some_and(|value| only.as_f64() == Some(value));
+            let is_same = value == only || value.is_number() && value.as_f64() == only.as_f64();
             ensure!(value.is_null() || is_same, "{key} is {value}, and only {only} is supported");
         }
 

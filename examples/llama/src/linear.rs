@@ -2,53 +2,36 @@
 
 use crate::checkpoint::Tensor;
 use anyhow::{Context, Result, ensure};
-use ferrogemm::{Buffer, Code, Float, Gemm, Stream, View, ViewMut, Weights, WeightsGemm, bf16, f16, ops};
+use ferrogemm::{Buffer, Code, Float, Gemm, Layout, Stream, View, ViewMut, Weights, WeightsGemm, bf16, f16, ops};
+use std::borrow::Cow;
 use zerocopy::{FromBytes, Immutable};
 
 enum Matrix {
     Dense(Buffer<bf16>),
-    Quantized(Box<Weights>),
+    Packed(Box<Weights>),
 }
 
-/// A layer's rows of weights, in runs of one format, each with its number of rows.
 pub struct Linear {
+    /// Its weights in runs of one format, each with its number of rows.
     runs: Vec<(Matrix, usize)>,
     bias: Option<Buffer<bf16>>,
+    pub bytes: usize,
 }
 
 impl Linear {
     /// `out = x·Wᵀ + bias + beta·out`
-    pub fn run<T: Float>(
-        &self,
-        stream: &Stream,
-        x: View<bf16>,
-        beta: f64,
-        mut out: ViewMut<T>,
-    ) -> ferrogemm::Result<()> {
-        let mut first = 0;
+    pub fn run<T: Float>(&self, stream: &Stream, x: View<bf16>, beta: f64, out: ViewMut<T>) -> ferrogemm::Result<()> {
+        let (mut all, mut first) = (out, 0);
         for &(ref matrix, n) in &self.runs {
-            let out = out.reborrow().narrow(1, first, n)?;
-            let bias = self.bias.as_ref().map(|bias| bias.view([bias.len()])?.narrow(0, first, n)).transpose()?;
+            let bias = self.bias.as_ref().map(|bias| bias.view(Layout::packed([n]).offset(first))).transpose()?;
+            let (bias, out, sizes) = (bias.into_iter(), all.reborrow().narrow(1, first, n)?, [n, x.sizes()[1]]);
             match matrix {
-                Matrix::Dense(w) => {
-                    let product = Gemm::new(x, w.view([n, w.len() / n])?.t()).beta(beta);
-                    bias.into_iter().fold(product, Gemm::bias).run(stream, out)?
-                }
-                Matrix::Quantized(w) => {
-                    bias.into_iter().fold(WeightsGemm::new(x, w).beta(beta), WeightsGemm::bias).run(stream, out)?
-                }
-            }
+                Matrix::Dense(w) => bias.fold(Gemm::new(x, w.view(sizes)?.t()), Gemm::bias).beta(beta).run(stream, out),
+                Matrix::Packed(w) => bias.fold(WeightsGemm::new(x, w), WeightsGemm::bias).beta(beta).run(stream, out),
+            }?;
             first += n;
         }
         Ok(())
-    }
-
-    pub fn bytes(&self) -> usize {
-        let bytes = |(matrix, _): &(Matrix, usize)| match matrix {
-            Matrix::Dense(w) => w.len() * size_of::<bf16>(),
-            Matrix::Quantized(w) => w.bytes(),
-        };
-        self.runs.iter().map(bytes).sum()
     }
 }
 
@@ -58,7 +41,7 @@ type Find<'a> = &'a dyn Fn(&str, &[usize]) -> Option<Tensor>;
 pub struct Loader<'a> {
     pub stream: &'a Stream,
     /// What to quantise linear layers' floats to.
-    pub bits: Option<u32>,
+    pub code: Option<Code>,
     pub find: Find<'a>,
 }
 
@@ -70,24 +53,22 @@ impl Loader<'_> {
 
     /// One layer for several modules of the same `k` inputs, each with its number of outputs.
     pub fn linear(&self, modules: &[(String, usize)], k: usize) -> Result<Linear> {
-        let weights: Vec<_> =
-            modules.iter().map(|(it, n)| self.tensor(it, "weight", &[*n, k])).collect::<Result<_>>()?;
-        let runs = weights.chunk_by(|a, b| a.kind == b.kind).map(|run| {
-            let n = run.iter().map(|tensor| tensor.sizes[0]).sum();
-            let matrix = match (run[0].kind.as_str(), self.bits) {
-                ("BF16" | "F16" | "F32", None) => Matrix::Dense(self.join(run)?),
-                ("BF16" | "F16" | "F32", Some(bits)) => {
-                    let code = if bits == 4 { Code::Int4 } else { Code::Int8 };
-                    Matrix::Quantized(Weights::quantize(self.stream, self.join(run)?.view([n, k])?, code, 128)?.into())
-                }
-                _ => Matrix::Quantized(self.blocks(run, n)?.into()),
-            };
-            Ok((matrix, n))
-        });
-        let runs = runs.collect::<Result<_>>().context(modules[0].0.clone())?;
+        let weights: Result<Vec<_>> = modules.iter().map(|(it, n)| self.tensor(it, "weight", &[*n, k])).collect();
         let biases: Result<Vec<_>> = modules.iter().map(|(it, n)| self.tensor(it, "bias", &[*n])).collect();
         let has_bias = modules.iter().any(|(it, n)| (self.find)(&format!("{it}.bias"), &[*n]).is_some());
-        Ok(Linear { runs, bias: has_bias.then(|| self.join(&biases?)).transpose()? })
+        let (mut runs, mut bytes) = (Vec::new(), 0);
+        for run in weights?.chunk_by(|a, b| a.kind == b.kind) {
+            let n = run.iter().map(|tensor| tensor.sizes[0]).sum();
+            let quantize = |code| anyhow::Ok(Weights::quantize(self.stream, self.join(run)?.view([n, k])?, code, 128)?);
+            let matrix = match (run[0].kind.as_str(), self.code) {
+                ("BF16" | "F16" | "F32", None) => Matrix::Dense(self.join(run)?),
+                ("BF16" | "F16" | "F32", Some(code)) => Matrix::Packed(quantize(code)?.into()),
+                _ => Matrix::Packed(self.blocks(run, n).context(modules[0].0.clone())?.into()),
+            };
+            bytes += if let Matrix::Packed(weights) = &matrix { weights.bytes() } else { n * k * size_of::<bf16>() };
+            runs.push((matrix, n));
+        }
+        Ok(Linear { runs, bias: has_bias.then(|| self.join(&biases?)).transpose()?, bytes })
     }
 
     fn tensor(&self, module: &str, part: &str, sizes: &[usize]) -> Result<Tensor> {
@@ -102,7 +83,7 @@ impl Loader<'_> {
         let len = |tensor: &Tensor| tensor.sizes.iter().product::<usize>();
         let (mut joined, mut first) = (self.stream.zeros(tensors.iter().map(len).sum())?, 0);
         for tensor in tensors {
-            let to = joined.view_mut(ferrogemm::Layout::packed(&tensor.sizes).offset(first))?;
+            let to = joined.view_mut(Layout::packed(&tensor.sizes).offset(first))?;
             match tensor.kind.as_str() {
                 "BF16" => self.convert::<bf16>(&tensor.bytes, to)?,
                 "F16" => self.convert::<f16>(&tensor.bytes, to)?,
@@ -115,13 +96,9 @@ impl Loader<'_> {
     }
 
     fn convert<T: Float + FromBytes + Immutable>(&self, bytes: &[u8], to: ViewMut<bf16>) -> Result<()> {
-        let values = match <[T]>::ref_from_bytes(bytes) {
-            Ok(values) => self.stream.upload(values)?,
-            // Old files do not align their tensors.
-            Err(_) => {
-                self.stream.upload(&bytes.chunks(size_of::<T>()).flat_map(T::read_from_bytes).collect::<Vec<_>>())?
-            }
-        };
+        // Old files do not align their tensors.
+        let aligned = |_| bytes.chunks(size_of::<T>()).flat_map(T::read_from_bytes).collect();
+        let values = self.stream.upload(&<[T]>::ref_from_bytes(bytes).map_or_else(aligned, Cow::Borrowed))?;
         Ok(ops::copy(self.stream, values.view(to.sizes())?, to)?)
     }
 

@@ -11,13 +11,10 @@ mod vocabulary;
 use anyhow::{Context, Error, Result, ensure};
 use checkpoint::Checkpoint;
 use clap::Parser;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferrogemm::{Gpu, Stream};
+use ferrogemm::{Code, Gpu, Stream};
 use linear::Loader;
 use model::{Model, Sequence};
-use std::io::{self, Write};
-use std::path::Path;
-use std::process::ExitCode;
+use std::io::{Write, stdout};
 
 /// Continues a prompt with a Llama or Qwen model, on the GPU that FERROGEMM_DEVICE names
 #[derive(Parser)]
@@ -38,17 +35,18 @@ struct Options {
     #[arg(long)]
     seed: Option<u64>,
     /// Quantises float weights on loading
-    #[arg(long, value_parser = PossibleValuesParser::new(["4", "8"]).try_map(|bits| bits.parse::<u32>()))]
-    bits: Option<u32>,
+    #[arg(long, value_parser = ["4", "8"])]
+    bits: Option<String>,
     /// Times Llama-3-8B's shape with random weights
     #[arg(long, conflicts_with_all = ["model", "prompt", "tokens", "temperature"])]
     bench: bool,
 }
 
-fn main() -> ExitCode {
-    let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::FAILURE
+fn main() {
+    if let Err(error) = run(&Options::parse()) {
+        eprintln!("error: {error:#}");
+        std::process::exit(1);
+    }
 }
 
 fn run(options: &Options) -> Result<()> {
@@ -60,38 +58,32 @@ fn run(options: &Options) -> Result<()> {
         }
         error => Err(error),
     })?;
+    let code = options.bits.as_ref().map(|bits| if bits == "4" { Code::Int4 } else { Code::Int8 });
     match (&options.model, &options.prompt) {
-        (Some(model), Some(prompt)) => generate(&gpu.stream()?, model, prompt, options),
-        _ => bench::run(&gpu.stream()?, options.bits),
+        (Some(model), Some(prompt)) => generate(&gpu.stream()?, model, prompt, code, options),
+        _ => bench::run(&gpu.stream()?, code),
     }
 }
 
-fn generate(stream: &Stream, name: &str, text: &str, options: &Options) -> Result<()> {
-    let path = if Path::new(name).exists() { Ok(name.into()) } else { hub::fetch(name) };
-    let opened = path.and_then(|path| Checkpoint::open(&path));
-    let Checkpoint { config, tensors, tokenizer, ends } = opened.context(format!("cannot open {name}"))?;
+fn generate(stream: &Stream, name: &str, text: &str, code: Option<Code>, options: &Options) -> Result<()> {
+    let Checkpoint { config, tensors, tokenizer, ends } = Checkpoint::open(name).context(name.to_owned())?;
     let prompt = tokenizer.encode(text, &Default::default()).wait().map_err(Error::from_boxed)?[0].ids().to_vec();
     let context = config.max_position_embeddings;
     ensure!((1..=context).contains(&prompt.len()), "the prompt has {} tokens, not 1 to {context}", prompt.len());
-    let tokens = options.tokens.min(context - prompt.len() + 1);
-
-    let model =
-        Model::load(config, &Loader { stream, bits: options.bits, find: &|name, _| tensors.get(name).cloned() })?;
+    let count = options.tokens.min(context - prompt.len() + 1);
+    let model = Model::load(config, &Loader { stream, code, find: &|name, _| tensors.get(name).cloned() })?;
     let sampling = (options.temperature, options.seed.unwrap_or_else(|| fastrand::u64(..)));
-    let mut sequence = Sequence::new(&model, stream, prompt.len() + tokens, sampling)?;
-    let (mut decoder, mut out) = (tokenizer.decode_stream(prompt.clone(), Default::default()), io::stdout());
-    let mut show = |piece: &str| out.write_all(piece.as_bytes()).and_then(|()| out.flush());
+
+    let (mut decoder, mut has_ended) = (tokenizer.decode_stream(prompt.clone(), Default::default()), false);
+    let show = |piece: &str| stdout().write_all(piece.as_bytes()).and_then(|()| stdout().flush());
     show(text)?;
-    let mut has_ended = false;
-    sequence.generate(&prompt, tokens, |token| {
+    Sequence::new(&model, stream, prompt.len() + count, sampling)?.generate(&prompt, count, |token| {
         has_ended = ends.contains(&token.into());
-        if !has_ended {
-            show(&decoder.step(&[token]).map_err(Error::from_boxed)?.unwrap_or_default())?;
-        }
-        Ok(!has_ended)
+        let piece = if has_ended { None } else { decoder.step(&[token]).map_err(Error::from_boxed)? };
+        Ok(show(&piece.unwrap_or_default()).map(|()| !has_ended)?)
     })?;
     show("\n")?;
-    if !has_ended && tokens < options.tokens {
+    if !has_ended && count < options.tokens {
         eprintln!("The text has filled the model's context of {context} tokens.");
     }
     Ok(())

@@ -2,8 +2,9 @@
 
 use crate::config::Config;
 use crate::linear::{Linear, Loader};
+use anyhow::Result;
 use ferrogemm::ops::{self, Rotary};
-use ferrogemm::{Attention, Buffer, Event, Graph, Result, Stream, bf16};
+use ferrogemm::{Attention, Buffer, Stream, bf16};
 
 /// The most tokens of a prompt that pass through the layers at once. It bounds the activations' memory.
 const CHUNK: usize = 2048;
@@ -13,7 +14,7 @@ struct Layer {
     /// Queries, keys and values, side by side.
     qkv: Linear,
     /// Qwen3 normalises each head of the queries and of the keys.
-    head_norms: Option<[Buffer<bf16>; 2]>,
+    head_norms: Vec<Buffer<bf16>>,
     output: Linear,
     mlp_norm: Buffer<bf16>,
     /// The two halves of SwiGLU, side by side.
@@ -30,21 +31,19 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(config: Config, loader: &Loader) -> anyhow::Result<Self> {
+    pub fn load(config: Config, loader: &Loader) -> Result<Self> {
         let Config { vocab_size, hidden_size: width, intermediate_size: inner, head_size, .. } = config;
         let (queries, keys) = (config.num_attention_heads * head_size, config.key_heads * head_size);
+        let head_norms = ["self_attn.q_norm", "self_attn.k_norm"].into_iter().filter(|_| config.model_type == "qwen3");
         let layer = |index| {
             let name = |part: &str| format!("model.layers.{index}.{part}");
             let norm = |part, size| loader.floats(&name(part), &[size]);
             let linear = |part, n, k| loader.linear(&[(name(part), n)], k);
             let qkv = [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];
-            anyhow::Ok(Layer {
+            Ok(Layer {
                 attention_norm: norm("input_layernorm", width)?,
                 qkv: loader.linear(&qkv.map(|(part, n)| (name(part), n)), width)?,
-                head_norms: match config.model_type.as_str() {
-                    "qwen3" => Some([norm("self_attn.q_norm", head_size)?, norm("self_attn.k_norm", head_size)?]),
-                    _ => None,
-                },
+                head_norms: head_norms.clone().map(|part| norm(part, head_size)).collect::<Result<_>>()?,
                 output: linear("self_attn.o_proj", width, queries)?,
                 mlp_norm: norm("post_attention_layernorm", width)?,
                 gate_up: loader.linear(&["mlp.gate_proj", "mlp.up_proj"].map(|part| (name(part), inner)), width)?,
@@ -53,7 +52,7 @@ impl Model {
         };
         let head = if config.tie_word_embeddings { "model.embed_tokens" } else { "lm_head" };
         Ok(Self {
-            layers: (0..config.num_hidden_layers).map(layer).collect::<anyhow::Result<_>>()?,
+            layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             embedding: loader.floats("model.embed_tokens", &[vocab_size, width])?,
             norm: loader.floats("model.norm", &[width])?,
             head: loader.linear(&[(head.into(), vocab_size)], width)?,
@@ -64,7 +63,7 @@ impl Model {
     /// The bytes of the weights that each token is multiplied by.
     pub fn streamed_bytes(&self) -> usize {
         let linears = self.layers.iter().flat_map(|it| [&it.qkv, &it.output, &it.gate_up, &it.down]);
-        linears.chain([&self.head]).map(Linear::bytes).sum()
+        linears.chain([&self.head]).map(|linear| linear.bytes).sum()
     }
 }
 
@@ -89,7 +88,6 @@ pub struct Sequence<'a> {
     wide: Buffer<bf16>,
     inner: Buffer<bf16>,
     logits: Buffer<f32>,
-    step: Option<Graph>,
 }
 
 impl<'a> Sequence<'a> {
@@ -115,55 +113,35 @@ impl<'a> Sequence<'a> {
             wide: rows((2 * model.config.intermediate_size).max((heads + 2 * key_heads) * head_size))?,
             inner: rows(model.config.intermediate_size.max(heads * head_size))?,
             logits: stream.zeros(model.config.vocab_size)?,
-            step: None,
         })
     }
 
     /// Continues a prompt that is not empty by `count` tokens, or until `take` answers one with false.
-    pub fn generate(
-        &mut self,
-        prompt: &[u32],
-        count: usize,
-        mut take: impl FnMut(u32) -> anyhow::Result<bool>,
-    ) -> anyhow::Result<()> {
-        let (stream, mut ahead) = (self.stream, None::<Event>);
-        let mut slots = [stream.gpu().pinned::<u32>(1)?, stream.gpu().pinned(1)?];
-        for index in 0..=count {
-            // Each step is queued before the token ahead of it is read, so the GPU never waits for the host.
-            if index < count {
-                if index == 0 {
-                    self.prefill(prompt)?
-                } else {
-                    self.decode()?
-                }
-                stream.copy(self.tokens.view([1])?, slots[index % 2].view_mut([1])?)?;
+    pub fn generate(&mut self, prompt: &[u32], count: usize, mut take: impl FnMut(u32) -> Result<bool>) -> Result<()> {
+        let stream = self.stream;
+        for (index, chunk) in prompt.chunks(CHUNK).enumerate() {
+            stream.write(chunk, self.tokens.view_mut([chunk.len()])?)?;
+            stream.write(&[(index * CHUNK + chunk.len()) as i32], self.length.view_mut([1])?)?;
+            self.forward(stream, chunk.len())?;
+        }
+        let (step, mut token) = (stream.capture(|stream| self.forward(stream, 1))?, stream.gpu().pinned(1)?);
+        for left in (0..count).rev() {
+            stream.copy(self.tokens.view([1])?, token.view_mut([1])?)?;
+            let copied = stream.record()?;
+            // The next step is queued before this token is read, so the GPU never waits for the host.
+            if left > 0 {
+                step.launch(stream)?;
             }
-            if let Some(event) = ahead.replace(stream.record()?) {
-                event.synchronize()?;
-                if !take(slots[(index - 1) % 2].as_slice()?[0])? {
-                    break;
-                }
+            copied.synchronize()?;
+            if !take(token.as_slice()?[0])? {
+                break;
             }
         }
         Ok(())
     }
 
-    fn prefill(&mut self, prompt: &[u32]) -> Result<()> {
-        prompt.chunks(CHUNK).enumerate().try_for_each(|(index, chunk)| {
-            self.stream.write(chunk, self.tokens.view_mut([chunk.len()])?)?;
-            self.stream.write(&[(index * CHUNK + chunk.len()) as i32], self.length.view_mut([1])?)?;
-            self.forward(self.stream, chunk.len())
-        })
-    }
-
-    fn decode(&mut self) -> Result<()> {
-        let stream = self.stream;
-        let step = self.step.take().map_or_else(|| stream.capture(|stream| self.forward(stream, 1)), Ok)?;
-        self.step.insert(step).launch(stream)
-    }
-
     /// Takes in the first `m` of `tokens`, puts the next token in their place, and adds one to `length`.
-    fn forward(&mut self, stream: &Stream, m: usize) -> Result<()> {
+    fn forward(&mut self, stream: &Stream, m: usize) -> ferrogemm::Result<()> {
         let Self { model, capacity, hidden, normed, wide, inner, angles: [cos, sin], .. } = self;
         let Config { vocab_size, hidden_size: width, intermediate_size, rms_norm_eps: epsilon, .. } = model.config;
         let Config { num_attention_heads: heads, key_heads, head_size: size, .. } = model.config;
@@ -178,7 +156,7 @@ impl<'a> Sequence<'a> {
             layer.qkv.run(stream, normed.view(rows)?, 0.0, wide.view_mut([m, all_heads * size])?)?;
             let (mut q, kv) = wide.view_mut([1, m, all_heads, size])?.permute(heads_first)?.split_at(1, heads)?;
             let (mut k, v) = kv.split_at(1, key_heads)?;
-            for (weight, rows) in layer.head_norms.iter().flatten().zip([q.reborrow(), k.reborrow()]) {
+            for (weight, rows) in layer.head_norms.iter().zip([q.reborrow(), k.reborrow()]) {
                 ops::rms_norm_in_place(stream, weight.view([size])?, epsilon, rows)?;
             }
             let rotary = Rotary::new(cos.view(angles)?, sin.view(angles)?).key_lengths(length);
