@@ -23,6 +23,7 @@ pub mod reduce;
 pub mod rows;
 pub mod softmax;
 pub mod split;
+pub mod stamp;
 mod strip;
 pub mod transpose;
 

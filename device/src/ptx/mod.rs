@@ -14,6 +14,7 @@ pub mod mark;
 pub mod mbarrier;
 pub mod memory;
 pub mod mma;
+pub mod timer;
 pub mod tma;
 pub mod warp;
 pub mod warpgroup;

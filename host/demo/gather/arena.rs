@@ -36,7 +36,7 @@ impl<'a> Arena<'a> {
 
     pub fn fill(&mut self, workload: &Workload) -> Result<Filled<'_>> {
         let [a, b, out] = workload.bytes().map(|bytes| bytes.next_multiple_of(256));
-        let copies = if workload.has("cold") { (COLD_ROUND * self.l2_bytes).div_ceil(b) } else { 1 };
+        let copies = if self.stream.gpu().is_emulated() { 2 } else { (COLD_ROUND * self.l2_bytes).div_ceil(b) };
         let [m, n, k, queries, keys] = ["m", "n", "k", "queries", "keys"].map(|word| workload.get(word));
         let terms = match (workload.has("residual"), workload.has("bias")) {
             (true, _) => out,
@@ -73,10 +73,10 @@ impl<'a> Arena<'a> {
 }
 
 impl Filled<'_> {
-    /// The memory for one call. If the weights are cold, each call has the next copy.
-    pub fn for_call(&self, call: usize) -> Memory {
+    /// The memory for one call, with one of the copies of B. They go round, and are cold by the time that they come again.
+    pub fn with_copy(&self, copy: usize) -> Memory {
         let ([a, b, out], [bytes, copies]) = (self.memory.arrays, self.b_copies);
-        Memory { arrays: [a, b + (call % copies * bytes) as u64, out], ..self.memory }
+        Memory { arrays: [a, b + (copy % copies * bytes) as u64, out], ..self.memory }
     }
 }
 

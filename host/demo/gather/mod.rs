@@ -13,8 +13,9 @@ use crate::bench::preload;
 use crate::failure::{Failure, Result};
 use crate::session::Session;
 use arena::Arena;
+use ferrogemm::Stream;
 use ferrogemm::internal::{self, COSTS, Modelled, abi};
-use race::Race;
+use race::{Race, Run};
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
@@ -110,8 +111,8 @@ pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &m
     let (mut rows, mut plans_run, mut running) = (0, 0, None);
     let blame = |workload: &Workload, failure| Failure::Wrong(format!("{workload}: {failure}"));
     let mut write = |(suite, workload, tags, race): (String, Workload, Vec<u32>, Race)| {
-        let seconds = race.finish(session).map_err(|failure| blame(&workload, failure))?;
-        let times = tags.into_iter().zip(seconds).collect();
+        let times = race.finish(stream).map_err(|failure| blame(&workload, failure))?;
+        let times = tags.into_iter().zip(times).collect();
         file.write_all(format!("{}\n", Row { suite, workload, times }).as_bytes()).map_err(in_file)
     };
     for (suite, workload) in all.take_while(|_| has_time()) {
@@ -124,10 +125,15 @@ pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &m
         if plans.is_empty() {
             continue;
         }
-        let race = Race::start(session, &workload, &arena.fill(&workload)?, &plans);
-        let (race, tags) =
-            (race.map_err(|failure| blame(&workload, failure))?, plans.iter().map(|(plan, _)| tag(plan)));
-        running.replace((suite, workload, tags.collect(), race)).map_or(Ok(()), &mut write)?;
+        let call = |stream: &Stream, plan: usize, memory| {
+            // SAFETY: the arena made this memory for the workload and is borrowed. Only this stream uses it, so the next
+            // workload's use follows ours.
+            let queued = unsafe { workload.act(memory, Run(stream, &plans[plan].0)) };
+            queued.map_err(|error| blame(&workload, error.into()))
+        };
+        let (filled, finish_last) = (arena.fill(&workload)?, || running.take().map_or(Ok(()), &mut write));
+        let race = Race::start(stream, (&workload, &filled), (plans.len(), plans[0].1), &call, finish_last)?;
+        running = Some((suite, workload, plans.iter().map(|(plan, _)| tag(plan)).collect(), race));
         (rows, plans_run) = (rows + 1, plans_run + plans.len());
     }
     running.map_or(Ok(()), write)?;
@@ -182,7 +188,9 @@ mod tests {
             (114, 28, 1.755e9);
         assert_eq!(device.to_string().parse(), Ok(device));
         let workload = "gemm fp8 m=3 n k=128 b_t row_scales".parse().unwrap();
-        let row = Row { suite: DRAWN.into(), workload, times: vec![(0xabc, 1.5e-6), (7, 0.25)] };
+        let times = [(0xabc, 1.5e-6, 1e-6), (7, 0.25, 0.25)];
+        let times = times.map(|(tag, in_model, repeated)| (tag, timings::Times { in_model, repeated })).into();
+        let row = Row { suite: DRAWN.into(), workload, times };
         assert_eq!(row.to_string().parse(), Ok(row));
         for wrong in ["drawn\tgemm fp4 m=3", "drawn\tgemm f16 mm=3", "drawn\tgemm f16 m=3\tabc=0", "drawn"] {
             assert!(wrong.parse::<Row>().is_err(), "{wrong}");

@@ -1,28 +1,38 @@
-//! Timing the plans of one workload against each other, as in a model. Their results are left to the tests.
+//! Timing the plans of one workload against each other. Their results are left to the tests.
+//!
+//! Each plan is timed in the two ways that programs call: as in a model, behind a foreign kernel and on cold weights; and
+//! repeated back to back. The foreign kernel is the one that notes the time, so each call has its own.
 
 use super::arena::Filled;
-use super::workload::{Action, Workload};
+use super::timings::Times;
+use super::workload::{Action, Memory, Workload};
 use crate::failure::Result;
-use crate::session::Session;
-use crate::timing::{capture, paired_medians, turn_order};
+use crate::timing::{capture, median, paired_medians, turn_order};
 use ferrogemm::internal::{self, Modelled};
-use ferrogemm::{Attention, Element, Event, Float, Gemm, Graph, Multiplies, Stream, ViewMut};
+use ferrogemm::{Attention, Buffer, Element, Float, Gemm, Graph, Multiplies, Stream, ViewMut};
 
-/// A plan's turn lasts about this long, or for one call.
-const BURST_SECONDS: f64 = 80e-6;
-const MOST_CALLS: usize = 10;
-/// Shorter calls are replayed from a graph, or the host's cost would be what is measured.
-const GRAPH_BELOW_SECONDS: f64 = 100e-6;
-/// The turns that are timed. One more goes first, and lets the host get ahead of the GPU.
+/// Longer calls are timed one at a time, since what comes before them hardly matters. They need no graph either.
+const LONG_SECONDS: f64 = 100e-6;
+/// The calls of a turn, as in a model. The first only brings the kernel's code into the caches.
+const SINGLE_CALLS: usize = 3;
+/// Calls are repeated for about this long, and at least twice.
+const REPEATED_SECONDS: f64 = 60e-6;
+const MOST_REPEATS: usize = 8;
 const ROUNDS: usize = 3;
+
+/// The calls in each timed part of a turn, for a plan of so many `seconds`.
+fn parts(seconds: f64) -> Vec<usize> {
+    let repeats = ((REPEATED_SECONDS / seconds).ceil() as usize).clamp(2, MOST_REPEATS);
+    if seconds > LONG_SECONDS { vec![1] } else { [vec![1; SINGLE_CALLS], vec![repeats]].concat() }
+}
 
 /// About how long a plan of so many `seconds` keeps the GPU in a race.
 pub fn duration(seconds: f64) -> f64 {
-    (ROUNDS + 1) as f64 * seconds.max(BURST_SECONDS)
+    (ROUNDS * parts(seconds).iter().sum::<usize>()) as f64 * seconds
 }
 
 /// Queues one call by a plan.
-struct Run<'a>(&'a Stream, &'a Modelled);
+pub struct Run<'a>(pub &'a Stream, pub &'a Modelled);
 
 impl Action for Run<'_> {
     type Output = ();
@@ -38,66 +48,76 @@ impl Action for Run<'_> {
     }
 }
 
+/// Queues one call by the plan with this number.
+pub type Caller<'a> = &'a dyn Fn(&Stream, usize, Memory) -> Result<()>;
+
 /// A race that has been queued. The host prepares the next while the GPU runs it.
 pub struct Race {
-    /// Each plan's calls in a turn, and its graph of them.
-    calls: Vec<usize>,
-    _graphs: Vec<Option<Graph>>,
-    /// Whose turn lies between each event and the next.
-    turns: Vec<usize>,
-    events: Vec<Event>,
+    parts: Vec<usize>,
+    plans: usize,
+    stamps: Buffer<u64>,
+    _graphs: Vec<Graph>,
 }
 
 impl Race {
-    /// Queues a race of the `plans`, which come with their modelled times. Each call follows the foreign kernel.
-    pub fn start(session: &Session, workload: &Workload, memory: &Filled, plans: &[(Modelled, f64)]) -> Result<Self> {
-        let (stream, foreign) = (&session.stream, session.foreign()?);
-        // All have as many calls as they can alike, so that what a burst itself costs does not change their order.
-        let most_calls = if session.is_emulated() { 1 } else { MOST_CALLS };
-        let calls = |seconds: f64| ((BURST_SECONDS / seconds).ceil() as usize).clamp(1, most_calls);
-        let fastest = plans.iter().map(|&(_, seconds)| seconds).fold(f64::INFINITY, f64::min);
-        let calls: Vec<_> = plans.iter().map(|&(_, seconds)| calls(fastest.max(seconds / 2.0))).collect();
-
-        let mut queued = 0;
-        let mut burst = |stream: &Stream, index: usize| -> Result<()> {
-            for _ in 0..calls[index] {
-                queued += 1;
-                if !session.is_emulated() {
-                    foreign.queue(stream)?;
+    /// Queues a race of so many `plans`, of which the fastest should take about `seconds`. It calls `before` once the host's
+    /// slow work is done.
+    pub fn start(
+        stream: &Stream,
+        (workload, memory): (&Workload, &Filled),
+        (plans, seconds): (usize, f64),
+        call: Caller,
+        before: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        let parts = if stream.gpu().is_emulated() { vec![1] } else { parts(seconds) };
+        // A turn has an empty part too, which shows what noting the time takes.
+        let (mut stamps, mut copy) = (stream.zeros(1 + ROUNDS * plans * (parts.len() + 2))?, 0);
+        let mut turn = |stream: &Stream, plan: usize| -> Result<()> {
+            for &calls in parts.iter().chain(&[0]) {
+                internal::stamp(stream, &mut stamps)?;
+                for _ in 0..calls {
+                    copy += usize::from(calls == 1 || workload.has("cold"));
+                    call(stream, plan, memory.with_copy(copy))?;
                 }
-                // SAFETY: the arena made this memory for the workload and is borrowed. Only this stream uses it, so the
-                // next workload's use follows ours.
-                unsafe { workload.act(memory.for_call(queued), Run(stream, &plans[index].0)) }?;
             }
-            Ok(())
+            Ok(internal::stamp(stream, &mut stamps)?)
         };
-        let is_short = fastest < GRAPH_BELOW_SECONDS;
-        let graph = |index| is_short.then(|| capture(stream, |stream| burst(stream, index))).transpose();
-        let graphs = (0..plans.len()).map(graph).collect::<Result<Vec<_>>>()?;
-
-        let turns: Vec<usize> = (0..=ROUNDS).flat_map(|round| turn_order(round, plans.len())).collect();
-        let mut events = vec![stream.record()?];
-        for &index in &turns {
-            match &graphs[index] {
+        let graphs = (0..plans).filter(|_| parts.len() > 1).map(|plan| capture(stream, |stream| turn(stream, plan)));
+        let graphs = graphs.collect::<Result<Vec<_>>>()?;
+        before()?;
+        for plan in turns(plans) {
+            match graphs.get(plan) {
                 Some(graph) => graph.launch(stream)?,
-                None => burst(stream, index)?,
+                None => turn(stream, plan)?,
             }
-            events.push(stream.record()?);
         }
-        Ok(Self { calls, _graphs: graphs, turns, events })
+        Ok(Self { parts, plans, stamps, _graphs: graphs })
     }
 
-    /// Waits for its end, and gives the seconds of one call by each plan. The emulator gives none.
-    pub fn finish(self, session: &Session) -> Result<Vec<f64>> {
-        self.events[self.turns.len()].synchronize()?;
-        if session.is_emulated() {
+    /// Waits for its end, and gives each plan's times. The emulator gives none.
+    pub fn finish(self, stream: &Stream) -> Result<Vec<Times>> {
+        let stamps = stream.download(&self.stamps)?;
+        if stream.gpu().is_emulated() {
             return Ok(Vec::new());
         }
-        let (plans, foreign) = (self.calls.len(), session.foreign()?);
-        let mut rounds = vec![vec![0.0; plans]; ROUNDS + 1];
-        for (turn, (&index, ends)) in self.turns.iter().zip(self.events.windows(2)).enumerate() {
-            rounds[turn / plans][index] = ends[1].elapsed_since(&ends[0])?.as_secs_f64() / self.calls[index] as f64;
-        }
-        Ok(paired_medians(&rounds[1..]).into_iter().map(|seconds| foreign.without(seconds)).collect())
+        let lengths = |stamps: &[u64]| stamps.windows(2).map(|ends| (ends[1] - ends[0]) as f64 / 1e9).collect();
+        let lengths: Vec<Vec<f64>> = stamps[1..].chunks(self.parts.len() + 2).map(lengths).collect();
+        let (last, empty) = (self.parts.len() - 1, median(lengths.iter().map(|turn| turn[self.parts.len()]).collect()));
+        let time = |parts: std::ops::RangeInclusive<usize>| {
+            let mut rounds = vec![vec![0.0; self.plans]; ROUNDS];
+            for (index, (plan, turn)) in turns(self.plans).zip(&lengths).enumerate() {
+                // Noise must not make the time of a tiny call vanish.
+                let all: f64 = turn[parts.clone()].iter().map(|length| (length - empty).max(empty / 4.0)).sum();
+                rounds[index / self.plans][plan] = all / self.parts[parts.clone()].iter().sum::<usize>() as f64;
+            }
+            paired_medians(&rounds)
+        };
+        let (in_model, repeated) = (time(last.min(1)..=last.saturating_sub(1)), time(last..=last));
+        Ok(in_model.into_iter().zip(repeated).map(|(in_model, repeated)| Times { in_model, repeated }).collect())
     }
+}
+
+/// Whose turn it is, round after round.
+fn turns(plans: usize) -> impl Iterator<Item = usize> {
+    (0..ROUNDS).flat_map(move |round| turn_order(round, plans))
 }

@@ -1,7 +1,8 @@
 //! The file that `gemm-demo gather` writes and `cargo xtask fit` reads. Both compile this module.
 //!
 //! It is text, with tabs between fields. The first line has the GPU's name, and its limits. Each other line has the suite
-//! that a workload comes from, the workload, and `TAG=NANOSECONDS` for each plan that was timed.
+//! that a workload comes from, the workload, and `TAG=IN_MODEL/REPEATED`, in nanoseconds, for each plan that was timed.
+//! A lone number stands for both.
 
 use super::workload::{Action, Memory, Workload};
 use ferrogemm::internal::{Limits, Modelled, abi::Arch};
@@ -23,8 +24,17 @@ pub struct Device {
 pub struct Row {
     pub suite: String,
     pub workload: Workload,
-    /// Each timed plan's [`tag`], and its seconds.
-    pub times: Vec<(u32, f64)>,
+    /// With each timed plan's [`tag`].
+    pub times: Vec<(u32, Times)>,
+}
+
+/// The seconds of one call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Times {
+    /// Behind a foreign kernel, on cold weights.
+    pub in_model: f64,
+    /// Behind the same call.
+    pub repeated: f64,
 }
 
 /// A short name for a plan among those of its workload: 28 bits of the FNV-1a hash of its key.
@@ -98,7 +108,10 @@ impl FromStr for Device {
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\t{}", self.suite, self.workload)?;
-        self.times.iter().try_for_each(|(tag, seconds)| write!(f, "\t{tag:x}={:.0}", seconds * 1e9))
+        self.times.iter().try_for_each(|(tag, Times { in_model, repeated })| {
+            write!(f, "\t{tag:x}={:.0}", in_model * 1e9)?;
+            if repeated == in_model { Ok(()) } else { write!(f, "/{:.0}", repeated * 1e9) }
+        })
     }
 }
 
@@ -110,10 +123,10 @@ impl FromStr for Row {
         let (suite, workload) = (fields.next().unwrap_or_default().into(), fields.next().unwrap_or_default().parse()?);
         let time = |field: &str| {
             let (tag, nanoseconds) = field.split_once('=')?;
-            Some((
-                u32::from_str_radix(tag, 16).ok()?,
-                nanoseconds.parse::<std::num::NonZeroU64>().ok()?.get() as f64 / 1e9,
-            ))
+            let (in_model, repeated) = nanoseconds.split_once('/').unwrap_or((nanoseconds, nanoseconds));
+            let seconds = |text: &str| Some(text.parse::<std::num::NonZeroU64>().ok()?.get() as f64 / 1e9);
+            let times = Times { in_model: seconds(in_model)?, repeated: seconds(repeated)? };
+            Some((u32::from_str_radix(tag, 16).ok()?, times))
         };
         let times = fields.map(|field| time(field).ok_or_else(|| format!("`{field}` is not a plan's time")));
         Ok(Self { suite, workload, times: times.collect::<Result<_, _>>()? })

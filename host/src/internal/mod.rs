@@ -6,6 +6,7 @@ mod candidates;
 mod fallbacks;
 mod models;
 mod runtime;
+mod stamp;
 mod weights;
 
 pub use crate::costs::{COSTS, Cost, Costs, Unit};
@@ -18,4 +19,5 @@ pub use fallbacks::{PanelCounts, count_panels, take_panel_counts};
 pub use ferrogemm_kernels::abi;
 pub use models::Modelled;
 pub use runtime::*;
+pub use stamp::stamp;
 pub use weights::{WeightsPlan, has_weights_kernels, run_weights_plan, weights_plans};

@@ -104,6 +104,12 @@ pub static CLAIM: Kernel<Claim> = entry! {
     |params: &Claim| indexed::claim(params)
 };
 
+/// It is as another library's kernel would be, and overlaps neither of its neighbours.
+pub static STAMP: Kernel<Stamps> = entry! {
+    name: "ops_stamp", arch: 75, threads: THREADS, min_blocks: 1, shared_bytes: 0, tuned: true, waits: false,
+    |params: &Stamps| ferrogemm_device::ops::stamp::stamp(params)
+};
+
 pub(super) fn all<P>(kernels: &'static [Kernel<P>]) -> impl Iterator<Item = &'static Entry> {
     kernels.iter().map(|kernel| &kernel.entry)
 }
@@ -114,5 +120,5 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let sums = all(&ADD).chain(all(&REDUCE)).chain(all(&SOFTMAX)).chain(all(&LONG_SOFTMAX));
     let single =
         [&COPY_UNITS.entry, &GATHER.entry, &SCATTER.entry, &CLAIM.entry, &SPLIT_HALVES.entry, &CHECK_RANGE.entry];
-    copies.chain(sums).chain(all(&QUANTIZE)).chain(all(&COMPLEX)).chain([&ZERO_PAST_GROUPS.entry]).chain(single)
+    copies.chain(sums).chain(all(&QUANTIZE)).chain(all(&COMPLEX)).chain([&ZERO_PAST_GROUPS.entry, &STAMP.entry]).chain(single)
 }

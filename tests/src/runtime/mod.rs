@@ -11,6 +11,7 @@ mod heap;
 mod host;
 mod modules;
 mod scratch;
+mod stamps;
 mod streams;
 mod transfers;
 
@@ -29,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         ("host", host::cases()),
         ("modules", modules::cases()),
         ("scratch", scratch::cases()),
+        ("stamps", stamps::cases()),
         ("streams", streams::cases()),
         ("transfers", transfers::cases()),
     ])

@@ -180,3 +180,12 @@ pub struct Indexed {
     /// Where a bad index is reported.
     pub fault: u64,
 }
+
+/// Words of 64 bits: the number of times that have been noted, and then those times.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Stamps {
+    pub address: u64,
+    /// For so many times.
+    pub room: u64,
+}

@@ -18,7 +18,7 @@ impl<'a> Race<'a> {
     /// There is none if the planner no longer has any of the plans that were timed.
     pub fn new(device: &'a Device, row: &'a Row) -> Result<Option<Self>> {
         let plans = device.plans(&row.workload).map_err(|error| format!("{}: {error}", row.workload))?;
-        let mut times: HashMap<u32, f64> = row.times.iter().copied().collect();
+        let mut times: HashMap<u32, f64> = row.times.iter().map(|(tag, times)| (*tag, (times.in_model * times.repeated).sqrt())).collect();
         let timed: Vec<_> =
             plans.into_iter().filter_map(|plan| times.remove(&tag(&plan)).map(|time| (plan, time))).collect();
         Ok((!timed.is_empty()).then_some(Self { suite: &row.suite, workload: &row.workload, device, timed }))
