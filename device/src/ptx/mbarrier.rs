@@ -92,26 +92,6 @@ impl Mbarrier {
         }
     }
 
-    /// [`wait`](Self::wait) for two barriers, each with its parity, in the time of one.
-    ///
-    /// # Safety
-    /// As for `wait`.
-    #[inline(always)]
-    #[allow(named_asm_labels)] // PTX scopes a label to its braces.
-    pub unsafe fn wait_for_both([(one, its), (other, theirs)]: [(Self, u32); 2]) {
-        // SAFETY: both are initialised and at most one phase further on.
-        unsafe {
-            asm!(
-                "{{ .reg .pred one, other; AGAIN:",
-                "mbarrier.try_wait.parity.shared::cta.b64 one, [{}], {};",
-                "mbarrier.try_wait.parity.shared::cta.b64 other, [{}], {};",
-                "and.pred one, one, other;",
-                "@!one bra AGAIN; }}",
-                in(reg32) one.0, in(reg32) its, in(reg32) other.0, in(reg32) theirs,
-            )
-        }
-    }
-
     /// As [`wait`](Self::wait), and makes what other CTAs' threads stored visible.
     ///
     /// # Safety

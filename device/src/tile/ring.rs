@@ -144,17 +144,11 @@ impl<S: Stage> Ring<S> {
         Full(stage)
     }
 
-    /// [`wait`](Self::wait) for the next two stages, in the time of one.
-    ///
-    /// # Safety
-    /// As for that. This warp holds neither.
+    /// The same position, from one lane. ptxas then knows that all agree, and keeps it in uniform registers.
+    #[doc(hidden)]
     #[inline(always)]
-    pub unsafe fn wait_for_two(&mut self) -> [Full<S>; 2] {
-        let stages = [*self, self.next()];
-        // SAFETY: neither barrier is a lap behind, and neither can be ahead until we release its stage.
-        unsafe { Mbarrier::wait_for_both(stages.map(|stage| (stage.full(), stage.parity))) };
-        *self = stages[1].next();
-        stages.map(Full)
+    pub fn agreed(self) -> Self {
+        Self { stage: warp::from_lane(self.stage, 0), parity: warp::from_lane(self.parity, 0), ..self }
     }
 
     /// One stage on. Unlike `advance`, this stays in uniform registers.

@@ -187,13 +187,6 @@ impl Shape {
         self.width > 32
     }
 
-    /// Whether the main loop takes two k-blocks at a time from a ring of so many `stages`. A turn of the loop takes 200
-    /// clocks, which is longer than a small tile takes to multiply, and too long to keep up with memory.
-    pub const fn takes_k_blocks_in_twos(&self, stages: u32) -> bool {
-        let is_small = self.rows * self.width * self.consumers() <= 64 * 128;
-        self.is_16_bit() && is_small && stages >= 6
-    }
-
     /// Whether it has a plain route that stores straight from registers.
     pub const fn has_narrow_route(&self) -> bool {
         self.is_16_bit() && self.width < 64

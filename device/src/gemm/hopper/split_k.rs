@@ -54,18 +54,16 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
     let (rank, warps) = (thread::block_idx_x() & (p.multicast_ctas - 1), C::SHAPE.tile_warps());
     let warp = rank * warps + me.tile_warp;
     // SAFETY: any bits are an f32 and an i32. The host has provided the inboxes, or else the scratch memory.
-    unsafe {
+    let has_totals = unsafe {
         let sums = core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast::<<C::A as Format>::Sum>(), sums.len());
         match is_in_cluster::<C>(p) {
             true => in_cluster(p, me.tile_warp, sums),
-            // The vote tells ptxas that all lanes agree. Without it, these tiles would spill their loop's counter.
-            false if const { C::SHAPE.is_16_bit() && C::SHAPE.tile_warps() == 8 && matches!(C::SHAPE.sums(), 88..=96) } => {
-                warp::ballot(split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums))
-                    != 0
-            }
             false => split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums),
         }
-    }
+    };
+    // The vote tells ptxas that all lanes agree. Without it the ring's position would not stay in uniform registers, and
+    // each `wgmma` would wait for four moves.
+    warp::ballot(has_totals) != 0
 }
 
 /// Sends this warp's sums to their owner, or is the owner.

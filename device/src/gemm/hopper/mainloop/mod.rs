@@ -78,7 +78,18 @@ pub fn start<C: Config>(sums: &mut Sums<C>) {
 /// # Safety
 /// As for the kernel. The whole warpgroup calls it, with the ring at the stretch's first k-block.
 #[inline(always)]
-pub unsafe fn multiply<C: Config>(p: &Params, ring: &mut Ring<C>, me: Consumer, sums: &mut Sums<C>, stretch: Stretch) {
+pub unsafe fn multiply<C: Config>(
+    p: &Params,
+    ring: &mut Ring<C>,
+    me: Consumer,
+    sums: &mut Sums<C>,
+    mut stretch: Stretch,
+) {
+    // With both groups and split-K, ptxas loses sight of the lanes' agreement from one tile to the next.
+    if const { C::SHAPE.takes_groups() && C::SHAPE.can_split_k() } {
+        *ring = ring.agreed();
+        stretch.k_blocks = warp::from_lane(stretch.k_blocks.start, 0)..warp::from_lane(stretch.k_blocks.end, 0);
+    }
     // SAFETY: the whole warpgroup is here, and a stage is released only once it has been filled.
     unsafe {
         if stretch.is_idle {

@@ -1,8 +1,7 @@
 //! The main loop whose sums stay in the tensor cores' accumulators.
 
 use super::{Config, Consumer, Mainloop, Operand, Params, Ring, Stretch};
-use crate::gemm::hopper::stage::Full;
-use crate::ptx::{float, warp, warpgroup};
+use crate::ptx::{warp, warpgroup};
 use crate::tile::Fragment;
 
 /// One `wgmma` covers all the columns.
@@ -16,7 +15,7 @@ impl<C: Config, const ROWS: usize, const COLS: usize, const K: usize> Mainloop<C
     /// cores always have work.
     #[inline(always)]
     unsafe fn run<A: Operand, B: Operand>(
-        p: &Params,
+        _: &Params,
         ring: &mut Ring<C>,
         me: Consumer,
         sums: &mut Self::Sums,
@@ -27,24 +26,11 @@ impl<C: Config, const ROWS: usize, const COLS: usize, const K: usize> Mainloop<C
         // SAFETY: the whole warpgroup is here. A stage is read only once full, and released only after the wait that
         // covers its group. The sums are not touched before the last wait.
         unsafe {
-            let mut multiply = |stage: &Full<C>, accumulate: bool| {
-                let operands = stage.tiles().operands::<A, B, ROWS, COLS, K>(me.first_row);
-                A::multiply::<B, ROWS, COLS, K>(sums, operands, accumulate, 32 * me.quarter + lane);
-            };
             let mut previous = ring.peek();
-            while C::SHAPE.takes_k_blocks_in_twos(p.shared.stages.get()) && k_block + 2 < stretch.k_blocks.end {
-                float::keep_rolled();
-                let [first, second] = ring.wait_for_two();
-                multiply(&first, k_block > 0);
-                multiply(&second, true);
-                warpgroup::wait::<1>();
-                previous.release_if(k_block != stretch.k_blocks.start, lane);
-                first.release_if(true, lane);
-                (previous, k_block) = (second, k_block + 2);
-            }
             loop {
                 let stage = ring.wait();
-                multiply(&stage, k_block > 0);
+                let operands = stage.tiles().operands::<A, B, ROWS, COLS, K>(me.first_row);
+                A::multiply::<B, ROWS, COLS, K>(sums, operands, k_block > 0, 32 * me.quarter + lane);
                 warpgroup::wait::<1>();
                 previous.release_if(k_block != stretch.k_blocks.start, lane);
                 (previous, k_block) = (stage, k_block + 1);
