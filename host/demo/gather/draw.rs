@@ -6,7 +6,7 @@ use fastrand::Rng;
 /// No array of a workload is larger.
 pub const MOST_BYTES: usize = 1 << 29;
 
-/// An endless draw. One in six is an attention, and one in three a model's layer. Two thirds of the other products are
+/// An endless draw. One in six is an attention, and one in three a model's layer. Half of the other products are
 /// large enough to fill a GPU.
 pub fn workloads(seed: u64) -> impl Iterator<Item = Workload> {
     let mut random = Rng::with_seed(seed);
@@ -17,7 +17,7 @@ pub fn workloads(seed: u64) -> impl Iterator<Item = Workload> {
             let line = match index % 6 {
                 5 => attention(&mut random),
                 1 | 4 => layer(&mut random, format),
-                turn => product(&mut random, format, turn != 3),
+                turn => product(&mut random, format, turn != 3 && index % 12 != 0),
             };
             let workload = line.map(|line| line.parse::<Workload>().expect("a drawn line has only known words"));
             if let Some(workload) =
@@ -45,12 +45,12 @@ fn some_of(random: &mut Rng, words: &[(&str, f64)]) -> String {
 /// The work, weighted by how much slower than f16 the format is.
 fn weighted_flops(format: &str, [m, n, k]: [usize; 3]) -> f64 {
     let slowness = [("f32", 12.0), ("f64", 12.0), ("split", 3.0), ("tf32", 2.0)].iter().find(|slow| slow.0 == format);
-    2.0 * (m * n) as f64 * k as f64 * slowness.map_or(1.0, |slow| slow.1)
+    2.0 * m as f64 * n as f64 * k as f64 * slowness.map_or(1.0, |slow| slow.1)
 }
 
 /// A linear layer on cold weights, unless it came out too large.
 fn layer(random: &mut Rng, format: &str) -> Option<String> {
-    let (least, grain) = (one_of(random, &[1, 64]), one_of(random, &[64, 128, 256, 512, 1024]));
+    let (least, grain) = (one_of(random, &[1, 1, 64]), one_of(random, &[64, 128, 256, 512, 1024]));
     let m = log_uniform(random, least, 4096);
     let [n, k] = [32768, 20480].map(|most| log_uniform(random, 512, most).next_multiple_of(grain));
     let scales = if format.starts_with("fp8") { " row_scales" } else { "" };
@@ -60,18 +60,21 @@ fn layer(random: &mut Rng, format: &str) -> Option<String> {
 /// There is none if the sizes came out too large or too small.
 fn product(random: &mut Rng, format: &str, large: bool) -> Option<String> {
     let grain = one_of(random, &[1, 8, 8, 8, 16, 64, 128, 256]);
-    let [m, n, k] = [16384, 32768, 131_071].map(|most| match log_uniform(random, 1, most) {
+    // Some are very tall or very deep, or come in a very large batch.
+    let (most, most_batch) = if random.usize(..8) == 0 { ([1 << 21; 3], 1 << 18) } else { ([16384; 3], 4096) };
+    let [m, n, k] = most.map(|most| match log_uniform(random, 1, most) {
         few @ ..=16 => few,
         size => size.next_multiple_of(grain).min(most),
     });
-    let (batch, groups) = match random.usize(..10) {
-        0 => (log_uniform(random, 2, 8192), 0),
-        1 => (1, log_uniform(random, 4, 128)),
+    let (batch, groups) = match random.usize(..14) {
+        0 | 1 => (log_uniform(random, 2, most_batch), 0),
+        2 => (1, log_uniform(random, 4, 128)),
         _ => (1, 0),
     };
     let is_8_bit = matches!(format, "fp8" | "fp8_fast" | "int8");
-    let flops = weighted_flops(format, [batch * m, n, k]);
-    if flops > 6e11 || (flops > 2e9) != large {
+    let flops = batch as f64 * weighted_flops(format, [m, n, k]);
+    let could_overflow = format == "int8" && k >= 1 << 17;
+    if flops > 6e11 || (flops > 2e9) != large || could_overflow {
         return None;
     }
 

@@ -26,7 +26,7 @@ use timings::{DRAWN, Device, Row, tag};
 use workload::Workload;
 
 /// What each plan that is asked for may add to a race, on average. So slow workloads get fewer plans.
-const SECONDS_PER_PLAN: f64 = 2e-3;
+const SECONDS_PER_PLAN: f64 = 1e-3;
 /// The emulator takes only workloads that are no larger.
 const MOST_EMULATED_BYTES: usize = 1 << 16;
 
@@ -142,7 +142,7 @@ pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &m
 }
 
 /// The `best` plans by the model, and `others` at random, each with its modelled time. Among the others, the best of each
-/// family of kernels goes first.
+/// family of kernels goes first, and then those on the shortlist.
 fn select(
     plans: Vec<Modelled>,
     device: &Device,
@@ -155,7 +155,7 @@ fn select(
         distinct.map(|plan| (!families.insert(plan.kernel().name.split('_').next()), plan)).collect();
     let mut rest = plans.split_off(best.min(plans.len()));
     random.shuffle(&mut rest);
-    rest.sort_by_key(|&(follows, _)| follows);
+    rest.sort_by_key(|(follows, plan)| (*follows, !plan.is_shortlisted()));
     // The two kinds take turns, so that both are there if time runs out.
     let mut turns: Vec<_> = plans.into_iter().enumerate().chain(rest.into_iter().take(others).enumerate()).collect();
     turns.sort_by_key(|&(turn, _)| turn);

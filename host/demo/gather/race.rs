@@ -12,7 +12,7 @@ use ferrogemm::internal::{self, Modelled};
 use ferrogemm::{Attention, Buffer, Element, Float, Gemm, Graph, Multiplies, Stream, ViewMut};
 
 /// Longer calls are timed one at a time, since what comes before them hardly matters. They need no graph either.
-const LONG_SECONDS: f64 = 100e-6;
+const LONG_SECONDS: f64 = 60e-6;
 /// The calls of a turn, as in a model. The first only brings the kernel's code into the caches.
 const SINGLE_CALLS: usize = 3;
 /// Calls are repeated for about this long, and at least twice.

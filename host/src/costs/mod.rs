@@ -1,7 +1,9 @@
 //! The numbers in the planners' models. Each has a name and a unit, and `cargo xtask fit` refits them all.
 
+mod ranker;
 mod table;
 
+pub use ranker::{FEATURES, RANKER, Ranker, WIDTHS};
 pub use table::{COSTS, Costs};
 
 use crate::limits::Limits;

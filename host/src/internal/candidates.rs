@@ -13,7 +13,7 @@ pub struct Candidate {
     pub kernel: &'static str,
     /// The kernel, and how it is launched.
     pub label: String,
-    /// Its time, by the cost model.
+    /// The time that the planner expects.
     pub seconds: f64,
     pub(super) plan: Plan,
     pub(super) made_for: Problem,
@@ -49,7 +49,7 @@ pub(super) fn candidates_within<A, B, O: Element>(
     let candidate = |plan: Plan| Candidate {
         kernel: plan.product().choice.kernel.name,
         label: plan.to_string(),
-        seconds: plan.seconds,
+        seconds: plan.expected_seconds(),
         plan,
         made_for,
     };

@@ -9,7 +9,7 @@ mod runtime;
 mod stamp;
 mod weights;
 
-pub use crate::costs::{COSTS, Cost, Costs, Unit};
+pub use crate::costs::{COSTS, Cost, Costs, FEATURES, RANKER, Ranker, Unit, WIDTHS};
 pub use crate::gemm::ladder::variant as rung_variant;
 pub use crate::limits::Limits;
 pub use attention::{AttentionPlan, run_attention};

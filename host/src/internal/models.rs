@@ -2,7 +2,8 @@
 
 use super::candidates::{Candidate, candidates_within};
 use crate::attention::plan::{Plan, ranked};
-use crate::costs::{Costs, Machine};
+use crate::costs::{Costs, FEATURES, Machine};
+use crate::gemm::plan::shortlist;
 use crate::limits::Limits;
 use crate::{Attention, Element, Float, Gemm, Result, ViewMut};
 use ferrogemm_kernels::abi::Entry;
@@ -55,6 +56,18 @@ impl Modelled {
             Self::Product(candidate) => candidate.plan.key(),
             Self::Attention(plan, _) => plan.key(),
         }
+    }
+
+    /// Whether the ranker has a say on it.
+    pub fn is_shortlisted(&self) -> bool {
+        matches!(self, Self::Product(candidate) if candidate.plan.correction.is_some())
+    }
+
+    /// What the ranker is told of it, if it is of a kind that the ranker knows.
+    pub fn features(&self, limits: &Limits, costs: &Costs) -> Option<[f32; FEATURES]> {
+        let Self::Product(candidate) = self else { return None };
+        let (Candidate { plan, made_for, .. }, machine) = (&**candidate, Machine { limits, costs });
+        (shortlist::margin(made_for, limits) > 1.0).then(|| shortlist::features(plan, made_for, machine))
     }
 
     /// Its modelled time.

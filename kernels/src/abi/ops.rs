@@ -120,5 +120,10 @@ pub fn kernels() -> impl Iterator<Item = &'static Entry> {
     let sums = all(&ADD).chain(all(&REDUCE)).chain(all(&SOFTMAX)).chain(all(&LONG_SOFTMAX));
     let single =
         [&COPY_UNITS.entry, &GATHER.entry, &SCATTER.entry, &CLAIM.entry, &SPLIT_HALVES.entry, &CHECK_RANGE.entry];
-    copies.chain(sums).chain(all(&QUANTIZE)).chain(all(&COMPLEX)).chain([&ZERO_PAST_GROUPS.entry, &STAMP.entry]).chain(single)
+    copies
+        .chain(sums)
+        .chain(all(&QUANTIZE))
+        .chain(all(&COMPLEX))
+        .chain([&ZERO_PAST_GROUPS.entry, &STAMP.entry])
+        .chain(single)
 }

@@ -1,7 +1,7 @@
 //! Choosing how to do a problem. It is a pure function of the problem, the GPU's limits and the scratch limit.
 //!
 //! Each family of kernels lists its [`Choice`]s with a modelled time. The planner asks for them with the operands
-//! swapped and not, and after each [`Preparation`], and takes the fastest.
+//! swapped and not, and after each [`Preparation`], and takes the fastest. Where several are close, a [`shortlist`] decides.
 
 mod cache;
 mod choice;
@@ -13,6 +13,7 @@ mod levels;
 mod mma;
 mod preparation;
 mod repack;
+pub(crate) mod shortlist;
 mod simt;
 mod split;
 mod steps;
@@ -99,21 +100,25 @@ pub(crate) fn ranked(problem: &Problem, limits: &Limits, scratch_limit: usize) -
         });
     }
     plans.sort_by(|one, other| other.is_exact.cmp(&one.is_exact).then(one.seconds.total_cmp(&other.seconds)));
+    shortlist::rank(problem, limits, &mut plans);
     plans
 }
 
 /// The fastest plan that is exact.
 fn best(problem: &Problem, limits: &Limits, scratch_limit: usize) -> Result<Plan> {
-    let (preparations, mut best) = (Preparation::all(problem, limits, scratch_limit), None);
+    let (preparations, margin) = (Preparation::all(problem, limits, scratch_limit), shortlist::margin(problem, limits));
+    let (mut close, mut least) = (Vec::new(), f64::INFINITY);
     for preparation in preparations.iter().filter(|preparation| preparation.is_exact) {
         for_each(problem, preparation, Machine::of(limits), scratch_limit, &mut |product, seconds| {
-            if best.is_none_or(|(_, _, least)| seconds < least) {
-                best = Some((preparation, product, seconds));
+            if seconds <= least * margin {
+                least = least.min(seconds);
+                close.push(preparation.plan(product, seconds));
             }
         });
     }
-    let (preparation, product, seconds) = best.ok_or_else(|| no_kernel(problem, limits))?;
-    Ok(preparation.plan(product, seconds))
+    close.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    shortlist::rank(problem, limits, &mut close);
+    close.into_iter().next().ok_or_else(|| no_kernel(problem, limits))
 }
 
 /// Why there is no plan.
@@ -145,10 +150,10 @@ pub(crate) fn explain(problem: &Problem, limits: &Limits, scratch_limit: usize) 
     let mut text = format!("{} of {m}×{n}×{k} in {}: {best}.\n", problem.batch(), problem.dtype.name());
     let _ = write!(
         text,
-        "With tiles of {rows}×{cols} on {} SMs, and {} bytes of scratch, it is modelled at {:.1} µs, the least of {} plans.",
+        "With tiles of {rows}×{cols} on {} SMs, and {} bytes of scratch, it is expected to take {:.1} µs, the least of {} plans.",
         limits.multiprocessors,
         best.scratch_bytes,
-        best.seconds * 1e6,
+        best.expected_seconds() * 1e6,
         plans.len(),
     );
     let mut shown = vec![best.product().choice.kernel.name];
@@ -156,7 +161,7 @@ pub(crate) fn explain(problem: &Problem, limits: &Limits, scratch_limit: usize) 
         let kernel = plan.product().choice.kernel.name;
         if shown.len() < 4 && !shown.contains(&kernel) {
             shown.push(kernel);
-            let _ = write!(text, "\nNot {plan}: {:.1} µs.", plan.seconds * 1e6);
+            let _ = write!(text, "\nNot {plan}: {:.1} µs.", plan.expected_seconds() * 1e6);
         }
     }
     text

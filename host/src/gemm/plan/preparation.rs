@@ -63,6 +63,7 @@ impl Preparation {
         let fallback = self.fallback.map(|(flag, scratch_bytes)| Step::Fallback { flag, scratch_bytes });
         let steps = self.steps.iter().copied().chain([Step::Product(product)]).chain(fallback).collect();
         let Self { panel, copy_bytes, is_exact, .. } = *self;
-        Plan { panel, steps, copy_bytes, scratch_bytes: self.scratch_bytes(&product.choice), is_exact, seconds }
+        let scratch_bytes = self.scratch_bytes(&product.choice);
+        Plan { panel, steps, copy_bytes, scratch_bytes, is_exact, seconds, correction: None }
     }
 }

@@ -20,7 +20,9 @@ pub(crate) struct Plan {
     pub scratch_bytes: usize,
     /// Whether it is as exact as the caller asked. If not, it is listed for tests, but never chosen.
     pub is_exact: bool,
+    /// Its modelled time, and the ranker's factor for that if it is on a shortlist.
     pub seconds: f64,
+    pub correction: Option<f64>,
 }
 
 /// One part of the work on a panel. Its addresses are counted from the start of the scratch memory.
@@ -95,6 +97,10 @@ impl Plan {
         let product =
             self.steps.iter().find_map(|step| if let Step::Product(product) = step { Some(product) } else { None });
         product.expect("every plan multiplies")
+    }
+
+    pub fn expected_seconds(&self) -> f64 {
+        self.seconds * self.correction.unwrap_or(1.0)
     }
 
     /// Its time on another machine, or by other costs.

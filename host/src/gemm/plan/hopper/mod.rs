@@ -4,7 +4,7 @@ mod model;
 mod setup;
 mod tensor;
 
-pub(super) use model::seconds;
+pub(super) use model::{features, seconds};
 pub(crate) use setup::Setup;
 pub(crate) use tensor::Tensor;
 

@@ -4,7 +4,7 @@
 //! the measured one. The planner only compares the plans of one workload, so an error that they share counts for little,
 //! and so does that of a plan that is far from the fastest.
 
-use crate::race::Race;
+use crate::race::{Judge, Race};
 use ferrogemm::internal::{Costs, Unit};
 
 /// How firmly a cost is held to its old value, in workloads that would have to be as far off. One that the timings say
@@ -59,13 +59,13 @@ impl<'a> Terms<'a> {
     /// The pseudo-Huber loss, which is the square for a small residual.
     fn loss(&self, costs: &Costs) -> f64 {
         let loss = |residual: f64| 2.0 * OUTLIER * (OUTLIER.hypot(residual) - OUTLIER);
-        let residuals = self.residuals(self.race.errors(costs)).into_iter().enumerate();
+        let residuals = self.residuals(self.race.errors(Judge { costs, ranker: None })).into_iter().enumerate();
         residuals.map(|(index, residual)| self.weight(index) * loss(residual)).sum()
     }
 
     /// Adds to the normal equations, whose last column is the right-hand side.
     fn add_to(&self, equations: &mut [Vec<f64>], costs: &Costs, nudges: &Nudges) {
-        let (errors, limits) = (self.race.errors(costs), self.race.limits());
+        let (errors, limits) = (self.race.errors(Judge { costs, ranker: None }), self.race.limits());
         let mut slopes = vec![Vec::new(); equations.len()];
         for (index, (plan, _)) in self.race.timed.iter().enumerate() {
             let seconds = plan.seconds(limits, costs);

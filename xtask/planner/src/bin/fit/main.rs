@@ -11,12 +11,13 @@ mod source;
 mod tests;
 #[path = "../../../../../host/demo/gather/timings.rs"]
 mod timings;
+mod training;
 #[allow(dead_code, reason = "only `gemm-demo` gives a workload memory")]
 #[path = "../../../../../host/demo/gather/workload.rs"]
 mod workload;
 
-use ferrogemm::internal::COSTS;
-use race::Race;
+use ferrogemm::internal::{COSTS, RANKER, Ranker};
+use race::{Judge, Race};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
@@ -25,6 +26,7 @@ use timings::{DRAWN, Device, Row};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const COSTS_FILE: &str = "host/src/costs/table.rs";
+const RANKER_FILE: &str = "host/src/costs/ranker_weights.in";
 /// One drawn workload in this many is kept out of the fit, to judge it.
 const HELD_OUT: usize = 5;
 
@@ -46,6 +48,7 @@ fn run() -> Result<()> {
     let (mut dry_run, mut only, mut paths) = (false, String::new(), Vec::new());
     for argument in env::args().skip(1) {
         match argument.strip_prefix("--only=") {
+            Some("ranker") => only = "ranker".into(),
             Some(part) if COSTS.clone().fields().iter().any(|cost| cost.part.contains(part)) => only = part.into(),
             Some(part) => return Err(format!("no part of the costs in {COSTS_FILE} has `{part}` in its name").into()),
             None if argument == "--dry-run" => dry_run = true,
@@ -77,13 +80,19 @@ fn run() -> Result<()> {
         return Err(format!("a fit needs the times of at least {HELD_OUT} drawn workloads, from a GPU").into());
     }
 
-    let costs = source::rounded(least_squares::fit(&fitted_to, &COSTS, &only, least_squares::CAUTION));
+    let costs = match only.as_str() {
+        "ranker" => COSTS.clone(),
+        part => source::rounded(least_squares::fit(&fitted_to, &COSTS, part, least_squares::CAUTION)),
+    };
+    let weights = training::train(&fitted_to, &costs, training::EPOCHS).unwrap_or_else(|| RANKER.0.to_vec());
     report::changes(&COSTS, &costs);
-    report::quality(&fitted_to, &held_out, &named, [&COSTS, &costs]);
+    let judges = [(&COSTS, RANKER), (&costs, Ranker(&weights))];
+    report::quality(&fitted_to, &held_out, &named, judges.map(|(costs, ranker)| Judge { costs, ranker: Some(ranker) }));
     if !dry_run {
         let path = root().join(COSTS_FILE);
         fs::write(&path, source::rewritten(&fs::read_to_string(&path)?, &COSTS, &costs)?)?;
-        println!("\nThe new costs are in {COSTS_FILE}.");
+        fs::write(root().join(RANKER_FILE), source::array(&weights))?;
+        println!("\nThe new costs are in {COSTS_FILE}, and the ranker is in {RANKER_FILE}.");
     }
     Ok(())
 }

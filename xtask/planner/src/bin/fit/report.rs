@@ -1,6 +1,6 @@
 //! What a refit changes: the costs, the models' errors, and the times of the plans that are chosen.
 
-use crate::race::Race;
+use crate::race::{Judge, Race};
 use ferrogemm::internal::Costs;
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub fn changes(old: &Costs, new: &Costs) {
     }
 }
 
-/// How well some costs do on some races.
+/// How well a judge does on some races.
 pub struct Quality {
     /// The median, over the timed plans, of how far the modelled time is from the measured one, as a logarithm.
     pub error: f64,
@@ -27,12 +27,12 @@ pub struct Quality {
 }
 
 impl Quality {
-    pub fn new(races: &[&Race], costs: &Costs) -> Self {
-        let mut errors: Vec<f64> = races.iter().flat_map(|race| race.errors(costs)).map(f64::abs).collect();
+    pub fn new(races: &[&Race], judge: Judge) -> Self {
+        let mut errors: Vec<f64> = races.iter().flat_map(|race| race.errors(judge)).map(f64::abs).collect();
         errors.sort_by(f64::total_cmp);
         let (mut regret, mut untimed) = (0.0, 0);
         for race in races {
-            let (seconds, is_timed) = race.choice(costs);
+            let (seconds, is_timed) = race.choice(judge);
             regret += (seconds / race.fastest()).ln() / races.len() as f64;
             untimed += usize::from(!is_timed);
         }
@@ -40,8 +40,8 @@ impl Quality {
     }
 }
 
-/// A table that sets the old `costs` beside the new.
-pub fn quality(fitted_to: &[&Race], held_out: &[&Race], named: &[&Race], costs: [&Costs; 2]) {
+/// A table that sets the old of the `judges` beside the new.
+pub fn quality(fitted_to: &[&Race], held_out: &[&Race], named: &[&Race], judges: [Judge; 2]) {
     println!(
         "\nError is the median plan's. Regret is how much slower the choice is than the fastest plan, on average."
     );
@@ -50,7 +50,7 @@ pub fn quality(fitted_to: &[&Race], held_out: &[&Race], named: &[&Race], costs: 
     );
     println!("{:22} workloads       error, %      regret, %  speed, %    untimed", "");
     let line = |name: &str, races: &[&Race]| {
-        let [old, new] = costs.map(|costs| Quality::new(races, costs));
+        let [old, new] = judges.map(|judge| Quality::new(races, judge));
         let [errors, regrets] = [[old.error, new.error], [old.regret, new.regret]]
             .map(|pair| pair.map(|logarithm| 100.0 * logarithm.exp_m1()))
             .map(|[old, new]| format!("{old:5.1} → {new:5.1}"));

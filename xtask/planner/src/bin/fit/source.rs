@@ -1,4 +1,4 @@
-//! Writing costs into their source file.
+//! Writing costs, and the ranker's weights, into their source files.
 
 use crate::Result;
 use ferrogemm::internal::{COSTS, Costs};
@@ -26,4 +26,10 @@ pub fn rewritten(source: &str, old: &Costs, new: &Costs) -> Result<String> {
         rest = after;
     }
     Ok(done + rest)
+}
+
+/// The source of the ranker's weights.
+pub fn array(weights: &[f32]) -> String {
+    let line = |weights: &[f32]| weights.iter().map(|weight| format!("{weight:.4},")).collect::<String>() + "\n";
+    format!("// Written by `cargo xtask fit`.\n[\n{}]\n", weights.chunks(14).map(line).collect::<String>())
 }

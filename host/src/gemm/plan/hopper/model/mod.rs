@@ -3,9 +3,12 @@
 //! The main loop is bound by [the busiest SM](sm), or by what [the whole GPU](gpu) shares: the power limit, L2 and memory.
 //! The launch and the last tile's epilogue come on top. Where no unit is named it is clocks.
 
+mod features;
 mod gpu;
 mod load;
 mod sm;
+
+pub(in crate::gemm::plan) use features::features;
 
 use super::{Setup, Tensor};
 use crate::costs::{Costs, Machine};

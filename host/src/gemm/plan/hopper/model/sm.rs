@@ -32,7 +32,7 @@ impl Model<'_> {
     }
 
     /// What the consumers take for a k-block.
-    fn k_block_math(&self) -> f64 {
+    pub(super) fn k_block_math(&self) -> f64 {
         let (shape, costs) = (self.setup.shape, &self.costs.hopper_mainloop);
         let tensor = f64::from(shape.rows * shape.width) / RESULTS_PER_CLOCK * self.effort() * self.working_share();
         if shape.promotion.is_none() {
