@@ -153,7 +153,8 @@ pub fn fit(races: &[&Race], start: &Costs, only: &str, caution: f64) -> Costs {
         let step = |damping: f64| -> Vec<f64> {
             let mut equations = equations.clone();
             for (field, row) in equations.iter_mut().enumerate() {
-                row[field] = (row[field] + caution) * (1.0 + damping);
+                // The last term keeps a cost that the timings say little about from running off in the first steps.
+                row[field] = (row[field] + caution) * (1.0 + damping) + damping;
                 row[count] += caution * changes[field];
             }
             let steps = solve(equations).into_iter().enumerate();

@@ -11,7 +11,8 @@ fn synthetic(
     seconds: impl Fn(&Modelled) -> f64,
 ) -> Vec<Row> {
     let row = |workload| {
-        let plans = device.plans(&workload).unwrap();
+        let mut plans = device.plans(&workload).unwrap();
+        plans.sort_by_key(|plan| plan.seconds(&device.limits, &COSTS).to_bits());
         let some = plans.iter().take(6).chain(plans.iter().step_by(plans.len() / 4 + 1));
         let times = some.map(|plan| (tag(plan), Times { in_model: seconds(plan), repeated: seconds(plan) })).collect();
         Row { suite: DRAWN.into(), workload, times }
