@@ -84,6 +84,23 @@ fn a_less_exact_plan_is_listed_last_and_never_explained() {
 }
 
 #[test]
+fn the_ranker_orders_only_close_plans_of_the_kinds_that_it_has_learnt() {
+    let (problem, limits) = (Problem::packed(DType::BF16, [700, 2048, 2048]), Limits::h100());
+    let plans = ranked(&problem, &limits, SCRATCH);
+    let (shortlist, rest) = plans.split_at(plans.iter().position(|plan| plan.correction.is_none()).unwrap());
+    let slowest = shortlist.iter().map(|plan| plan.seconds).fold(0.0, f64::max);
+    assert!(shortlist.len() > 8 && rest.iter().all(|plan| plan.correction.is_none() && plan.seconds >= slowest));
+    assert!(shortlist.is_sorted_by_key(Plan::expected_seconds));
+    assert!(shortlist.iter().all(|plan| (0.5..2.0).contains(&plan.correction.unwrap())));
+    assert_eq!(cached(&problem, &limits, SCRATCH).unwrap().key(), plans[0].key());
+
+    let smaller = Limits { multiprocessors: 114, ..Limits::h100() };
+    for (problem, limits) in [(problem, &smaller), (Problem::packed(DType::F32, [700, 2048, 2048]), &limits)] {
+        assert!(ranked(&problem, limits, SCRATCH).iter().all(|plan| plan.correction.is_none()));
+    }
+}
+
+#[test]
 fn a_plan_is_priced_later_as_it_was_when_it_was_made() {
     let limits = Limits::h100();
     let split = Problem { may_split: true, ..Problem::packed(DType::F32, [2000, 1000, 512]) };
