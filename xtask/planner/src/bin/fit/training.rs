@@ -11,13 +11,13 @@ pub const EPOCHS: usize = 60;
 const BATCH: usize = 16;
 /// It falls to 0 along a line.
 const FIRST_RATE: f32 = 4e-3;
-const WEIGHT_DECAY: f32 = 0.03;
+const WEIGHT_DECAY: f32 = 0.5;
 /// Errors above this count in proportion, and not by their square.
 const OUTLIER: f32 = 0.03;
 /// A plan that seems this much slower than another, as a logarithm, is e times less likely to be chosen.
-const TEMPERATURE: f32 = 0.02;
+const TEMPERATURE: f32 = 0.025;
 /// The weights of the regret and of the shared error, against that of the other errors.
-const REGRET_WEIGHT: f32 = 0.3;
+const REGRET_WEIGHT: f32 = 0.5;
 const SHARED_WEIGHT: f32 = 0.1;
 
 /// A timed plan, with the logarithms of its times.
