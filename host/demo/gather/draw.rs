@@ -48,13 +48,16 @@ fn weighted_flops(format: &str, [m, n, k]: [usize; 3]) -> f64 {
     2.0 * m as f64 * n as f64 * k as f64 * slowness.map_or(1.0, |slow| slow.1)
 }
 
-/// A linear layer on cold weights, unless it came out too large.
+/// A linear layer, unless it came out too large. Most have cold weights; those of a small model stay in L2.
 fn layer(random: &mut Rng, format: &str) -> Option<String> {
     let (least, grain) = (one_of(random, &[1, 1, 64]), one_of(random, &[64, 128, 256, 512, 1024]));
     let m = log_uniform(random, least, 4096);
-    let [n, k] = [32768, 20480].map(|most| log_uniform(random, 512, most).next_multiple_of(grain));
+    let is_small = random.usize(..3) == 0;
+    let [n, k] = if is_small { [12288, 6144] } else { [32768, 20480] }
+        .map(|most| log_uniform(random, 512, most).next_multiple_of(grain));
     let scales = if format.starts_with("fp8") { " row_scales" } else { "" };
-    (weighted_flops(format, [m, n, k]) < 3e11).then(|| format!("gemm {format} m={m} n={n} k={k} b_t cold{scales}"))
+    let words = if is_small { some_of(random, &[("b_t", 0.6), ("bias", 0.1)]) } else { " b_t cold".into() };
+    (weighted_flops(format, [m, n, k]) < 3e11).then(|| format!("gemm {format} m={m} n={n} k={k}{words}{scales}"))
 }
 
 /// There is none if the sizes came out too large or too small.

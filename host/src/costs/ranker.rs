@@ -14,6 +14,7 @@ pub const FEATURES: usize = 62;
 pub struct Ranker<'a>(pub &'a [f32]);
 
 /// The one that the library plans by.
+#[allow(clippy::approx_constant, reason = "a weight may be near one by chance")]
 pub static RANKER: Ranker = Ranker(&include!("ranker_weights.in"));
 
 impl Ranker<'_> {
