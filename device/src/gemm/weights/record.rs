@@ -48,6 +48,15 @@ pub fn fourth_word([a, b, c]: [u32; 3]) -> u32 {
     (a >> 6 & 0x0303_0303) | (b >> 4 & 0x0c0c_0c0c) | (c >> 2 & 0x3030_3030)
 }
 
+/// What [`raised`] adds to a signed byte, which is stored plus 128.
+const RAISE: f32 = 32768.0 + 128.0;
+
+/// A group's byte, set into the f32 of 32768.
+#[inline(always)]
+fn raised(bytes: u32, group: u32) -> f32 {
+    f32::from_bits(permute(0x4700_0000, bytes, 0x3040 | (group % 4) << 4))
+}
+
 /// What turns a group's codes into weights: `(code − zero)·scale + offset`.
 #[derive(Clone, Copy)]
 pub struct Factors {
@@ -74,11 +83,8 @@ impl Factors {
     /// From a channel's `word` and `bytes` of [`Scaling::TwoLevel`].
     #[inline(always)]
     pub fn of_two_levels(word: u32, bytes: [u32; 2], group: u32, bits: u32) -> Self {
-        // Set into an f32, a byte reads as 32768 plus itself. The factor is short, so both products are exact.
-        let times = |factor: f32, bytes: u32| {
-            let raised = f32::from_bits(permute(bytes, 0x4700_0000, 0x7404 | (group % 4) << 4));
-            fma_f32(raised, factor, factor * -(32768.0 + 128.0))
-        };
+        // The factor is short, so both products are exact.
+        let times = |factor: f32, bytes: u32| fma_f32(raised(bytes, group), factor, factor * -RAISE);
         if bits == 4 {
             let (scale, offset) = (from_f16(word as u16), from_f16((word >> 16) as u16));
             Self { scale: times(scale, bytes[0]), zero: 0, offset: times(offset, bytes[1]) }
@@ -134,6 +140,22 @@ impl<T: Half, const F: usize> Piece<T, F> {
             }
         };
         Self { record, index, lane, codes: [[0; 4]; 2], words, bytes, decodes_to: PhantomData }
+    }
+
+    /// Another piece of the same record, if its scales have two levels: those are the whole record's.
+    ///
+    /// # Safety
+    /// The record has such a piece.
+    #[inline(always)]
+    pub unsafe fn sibling(&self, index: u32) -> Self {
+        Self { index, ..*self }
+    }
+
+    /// The offsets of both channels in one of the record's groups, if they have two levels: a unit, and its multiple.
+    #[inline(always)]
+    pub fn offsets(&self, group: u32) -> [(f32, f32); 2] {
+        let of = |i: usize| (from_f16((self.words[i] >> 16) as u16), raised(self.bytes[2 * i + 1], group) - RAISE);
+        [of(0), of(1)]
     }
 
     /// The factors of both channels in one of its spans of k.

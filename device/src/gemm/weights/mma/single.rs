@@ -28,16 +28,16 @@ pub unsafe fn multiply<T: Half, const F: usize>(
     sums: &mut [f32],
 ) {
     let (lane, spans) = (warp::lane(), const { BLOCK / FORMATS[F].span });
-    // SAFETY: the records have landed, and have both halves.
-    let half =
-        |index: u32| unsafe { [Piece::<T, F>::load(records[0], index, lane), Piece::load(records[1], index, lane)] };
-    let (mut pieces, mut parts, mut totals, mut activations) = (half(0), [[0.0; 4]; 2], [0.0; 4], [0; 4]);
+    // SAFETY: the records have landed.
+    let mut pieces = unsafe { [Piece::<T, F>::load(records[0], 0, lane), Piece::load(records[1], 0, lane)] };
+    let (mut parts, mut totals, mut activations) = ([[0.0; 4]; 2], [0.0; 4], [0; 4]);
     let own = |side: usize, index: u32| pieces[side].factors(lane % 4 * (spans / 4) + index % (spans / 4), &p.packing);
     let factors = [[own(0, 0), own(0, 1)], [own(1, 0), own(1, 1)]];
     let minus_zero = factors[0][0][0].minus_zero::<T>();
     for step in 0..BLOCK / 16 {
         if step == 4 {
-            pieces = half(1);
+            // SAFETY: a record has two halves.
+            pieces = unsafe { [pieces[0].sibling(1), pieces[1].sibling(1)] };
         }
         if step % 2 == 0 {
             // SAFETY: the lanes name the token's next 32 k.

@@ -46,8 +46,9 @@ impl<'a, C: Config> Feed<'a, C> {
         let first_lap = |round: u32| {
             let mut ring = feed.ring;
             ring.advance(round);
-            // SAFETY: on the first lap every stage is empty.
-            (round < rounds.min(p.product.stages) && warp::elect()).then(|| unsafe { ring.acquire() })
+            // SAFETY: on the first lap every stage is empty. The whole warp asks: once a single lane has been in a loop
+            // that waits, ptxas no longer takes the warp to be in step, and gives up its uniform registers.
+            (round < rounds.min(p.product.stages)).then(|| unsafe { ring.acquire() }).filter(|_| warp::elect())
         };
         // SAFETY: a warp sets up the stage that it loads with weights, and others use it after the CTA's barrier. Its
         // activations are loaded by another warp, so that the emulator still sees whether they wait.
