@@ -2,7 +2,8 @@
 
 use super::measure::Method;
 use crate::{number::Input, problem::Problem, session::Session};
-use std::{collections::BTreeSet, sync::Mutex, thread};
+use ferrogemm::internal;
+use std::{collections::BTreeSet, iter, panic::resume_unwind, sync::Mutex, thread};
 
 /// Errors are left for the rows that meet them.
 pub fn kernels<'p, T: Input>(session: &Session, problems: impl Iterator<Item = Problem<'p, T>>, method: &Method) {
@@ -11,15 +12,17 @@ pub fn kernels<'p, T: Input>(session: &Session, problems: impl Iterator<Item = P
 }
 
 pub fn by_name(session: &Session, names: BTreeSet<&str>) {
+    in_order(session, names.into_iter().collect(), || true);
+}
+
+/// Loads kernels for as long as it `has_time`, and gives those that are loaded then.
+pub fn in_order<'a>(session: &Session, names: Vec<&'a str>, has_time: impl Fn() -> bool + Sync) -> BTreeSet<&'a str> {
     let threads = thread::available_parallelism().map_or(1, usize::from).min(names.len());
-    let (gpu, names) = (&session.gpu, Mutex::new(names));
+    let (gpu, names) = (&session.gpu, Mutex::new(names.into_iter()));
+    let next = || names.lock().ok().filter(|_| has_time())?.next();
+    let load = || iter::from_fn(next).filter(|name| internal::load_kernel(gpu, name).is_ok()).collect::<Vec<_>>();
     thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| {
-                while let Some(name) = names.lock().ok().and_then(|mut names| names.pop_first()) {
-                    let _ = ferrogemm::internal::load_kernel(gpu, name);
-                }
-            });
-        }
-    });
+        let loaders: Vec<_> = (0..threads).map(|_| scope.spawn(load)).collect();
+        loaders.into_iter().flat_map(|loader| loader.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
 }

@@ -27,6 +27,10 @@ use workload::Workload;
 
 /// What each plan that is asked for may add to a race, on average. So slow workloads get fewer plans.
 const SECONDS_PER_PLAN: f64 = 1e-3;
+/// A random workload whose best plan is modelled to take longer is left out, as it would hold up the end.
+const SLOWEST_SECONDS: f64 = 0.05;
+/// So many workloads rank the kernels.
+const RANKING_WORKLOADS: usize = 120;
 /// The emulator takes only workloads that are no larger.
 const MOST_EMULATED_BYTES: usize = 1 << 16;
 
@@ -80,14 +84,34 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
         let kernels = abi::kernels().filter(|kernel| kernel.tuned && internal::limits(&session.gpu).runs(kernel.arch));
         preload::by_name(&session, kernels.map(|kernel| kernel.name).collect());
     }
-    record(&session, arguments, start, &mut file)
+    record(&session, arguments, start, &internal::is_built, &mut file)
 }
 
-/// Writes the device's line, and then one for each workload, until the time since `start` is up.
-pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &mut dyn Write) -> Result<()> {
+fn device(session: &Session) -> Device {
+    let limits = internal::limits(&session.gpu).clone();
+    Device { name: session.gpu.name().into(), limits, scratch_limit: session.stream.scratch_limit() }
+}
+
+/// The kernels that drawn workloads may use, starting with those that the planner likes best.
+pub fn kernels(session: &Session) -> Vec<&'static str> {
+    let (device, mut seen) = (device(session), HashSet::new());
+    let plans = draw::workloads(0).take(RANKING_WORKLOADS).flat_map(|workload| device.plans(&workload));
+    let mut ranked: Vec<_> = plans.flat_map(|plans| plans.into_iter().map(|it| it.kernel().name).enumerate()).collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, name)| name).filter(|&name| seen.insert(name)).collect()
+}
+
+/// Writes the device's line, and then one for each workload, until the time since `start` is up. It times only kernels
+/// that it `may_use`.
+pub fn record(
+    session: &Session,
+    arguments: &Arguments,
+    start: Instant,
+    may_use: &dyn Fn(&str) -> bool,
+    file: &mut dyn Write,
+) -> Result<()> {
     let in_file = |error: std::io::Error| Failure::in_file(&arguments.output, error);
-    let (stream, limits) = (&session.stream, internal::limits(&session.gpu).clone());
-    let device = Device { name: session.gpu.name().into(), limits, scratch_limit: stream.scratch_limit() };
+    let (stream, device) = (&session.stream, device(session));
     file.write_all(format!("{device}\n").as_bytes()).map_err(in_file)?;
 
     let most_bytes = if session.is_emulated() { MOST_EMULATED_BYTES } else { session.memory_bytes()? as usize / 4 };
@@ -120,9 +144,10 @@ pub fn record(session: &Session, arguments: &Arguments, start: Instant, file: &m
         let most = arguments.plans.get();
         let counts = [most.div_ceil(2), if suite == DRAWN { most / 2 } else { 0 }];
         let mut plans = device.plans(&workload)?;
-        plans.retain(|plan| internal::is_built(plan.kernel().name));
+        plans.retain(|plan| may_use(plan.kernel().name));
         let plans = select(plans, &device, counts, &mut random);
-        if plans.is_empty() {
+        let is_too_slow = |&(_, seconds): &(Modelled, f64)| suite == DRAWN && seconds > SLOWEST_SECONDS;
+        if plans.first().is_none_or(is_too_slow) {
             continue;
         }
         let call = |stream: &Stream, plan: usize, memory| {

@@ -49,8 +49,8 @@ pub fn check(session: &Session, report: &mut Report) -> Result<()> {
     };
     let inputs = [square()?, square()?, square()?, square()?];
     attention(stream, &inputs, report)?;
-    for tokens in [1, SIDE] {
-        report.add(checked(format!("4-bit weights, m = {tokens}"), None, weights(stream, &inputs, tokens)));
+    if let Err(failure) = weights(stream, &inputs, report) {
+        report.add(checked("4-bit weights".into(), None, Err(failure)));
     }
     report.add(checked("RMSNorm".into(), None, norm(stream, &inputs)));
     Ok(())
@@ -102,17 +102,27 @@ fn attention(stream: &Stream, [q, k, v, grad]: &[Square; 4], report: &mut Report
     Ok(())
 }
 
-fn weights(stream: &Stream, [x, w, ..]: &[Square; 4], tokens: usize) -> Result<()> {
+/// Checks the best plan of each main loop, which a kernel's name has before its tile.
+fn weights(stream: &Stream, [x, w, ..]: &[Square; 4], report: &mut Report) -> Result<()> {
     let weights = Weights::quantize(stream, w.0.view([SIDE, SIDE])?, Code::Int4, SIDE)?;
-    let (mut values, mut out) = (stream.zeros::<f32>(SIDE * SIDE)?, stream.zeros(tokens * SIDE)?);
+    let (mut values, mut out) = (stream.zeros::<f32>(SIDE * SIDE)?, stream.zeros(SIDE * SIDE)?);
     weights.dequantize(stream, values.view_mut([SIDE, SIDE])?)?;
     let values: Vec<_> = stream.download(&values)?.into_iter().map(f64::from).collect();
     // Sixteen codes span at most −1 to 1.
     if !values.iter().zip(&w.1).all(|(rounded, exact)| (rounded - exact).abs() <= 1.0 / 14.0) {
         return Err(Failure::Wrong("a quantised weight is off by more than half a step".into()));
     }
-    WeightsGemm::new(x.0.view([tokens, SIDE])?, &weights).run(stream, out.view_mut([tokens, SIDE])?)?;
-    compare(stream, &out, &table(tokens, |i, j| sum(|c| at(&x.1, i, c) * at(&values, j, c))))
+    let (gemm, mut seen) = (WeightsGemm::new(x.0.view([SIDE, SIDE])?, &weights), HashSet::new());
+    let wanted = table(SIDE, |i, j| sum(|c| at(&x.1, i, c) * at(&values, j, c)));
+    for plan in internal::weights_plans(&gemm, stream, &out.view_mut([SIDE, SIDE])?)? {
+        if seen.insert(plan.kernel().name.rsplit('_').nth(1)) {
+            out = stream.zeros(SIDE * SIDE)?;
+            let ran = internal::run_weights_plan(&gemm, stream, out.view_mut([SIDE, SIDE])?, &plan);
+            let result = ran.map_err(Failure::from).and_then(|()| compare(stream, &out, &wanted));
+            report.add(checked("4-bit weights".into(), Some(plan.kernel().name), result));
+        }
+    }
+    Ok(())
 }
 
 fn norm(stream: &Stream, [x, w, ..]: &[Square; 4]) -> Result<()> {

@@ -3,7 +3,7 @@
 mod layers;
 mod products;
 
-use crate::bench::{measure::Method, report::Report, row::Outcome, row::Row, run_cases};
+use crate::bench::{measure::Method, preload, report::Report, row::Outcome, row::Row, run_cases};
 use crate::failure::{Failure, Result};
 use crate::number::with_dtype;
 use crate::{atomic_file, gather, session::Session, timing::Effort};
@@ -45,25 +45,34 @@ pub fn run(arguments: &Arguments, emulate: bool) -> Result<()> {
     outcome.and(verdict)
 }
 
-/// The checks come first. The race may take half of the time that is then left, and the timings take the rest.
+/// The checks come first. The race may take half of the time that is then left, and loading kernels half of the rest.
+/// The timings keep to the kernels that are loaded by then, as the driver may take a second to compile each.
 fn examine(session: &Session, report: &mut Report, timings: &mut Vec<u8>, start: Instant, seconds: u32) -> Result<()> {
     report.begin("checks", "each family of kernels that this build has for this GPU", 0);
     products::check(session, report)?;
     layers::check(session, report)?;
     session.stream.synchronize()?;
 
+    let for_half_of_the_rest = || {
+        let until = f64::midpoint(start.elapsed().as_secs_f64(), seconds.into());
+        move || start.elapsed().as_secs_f64() < until
+    };
+    let mut loaded = None;
     if !session.is_emulated() {
-        let (cases, until) = (products::race(), f64::midpoint(start.elapsed().as_secs_f64(), seconds.into()));
+        let (cases, has_time) = (products::race(), for_half_of_the_rest());
         let method = Method { effort: Effort::NORMAL.quick(), in_model: true, ..Method::default() };
         report.begin("race", "as in a model", cases.len());
         for cases in cases.chunk_by(|a, b| a.dtype == b.dtype).flat_map(|alike| alike.chunks(4)) {
-            if start.elapsed().as_secs_f64() < until {
+            if has_time() {
                 with_dtype!(cases[0].dtype, run_cases(session, cases, &method, report))?;
             }
         }
+        report.say("\nLoading kernels.");
+        loaded = Some(preload::in_order(session, gather::kernels(session), for_half_of_the_rest()));
     }
     report.say("\nTiming the planner's candidates.");
-    gather::record(session, &gather::Arguments::for_report(session, seconds), start, timings)
+    let may_use = |name: &str| loaded.as_ref().map_or(internal::is_built(name), |loaded| loaded.contains(name));
+    gather::record(session, &gather::Arguments::for_report(session, seconds), start, &may_use, timings)
 }
 
 /// The words of a kernel's name before its type or its sizes, such as `hopper` or `attention_decode`.

@@ -3,14 +3,14 @@
 use super::{checked, family};
 use crate::bench::report::Report;
 use crate::bench::suites::{NT, Suite};
-use crate::bench::variants;
+use crate::bench::{preload, variants};
 use crate::case::{Case, Scaling};
 use crate::failure::Result;
 use crate::number::Dtype::{Bf16, F16, F32, F64, Fp8, Int8};
 use crate::number::{Input, Precision, with_dtype};
 use crate::problem::{Problem, pool_for};
 use crate::session::Session;
-use ferrogemm::internal;
+use ferrogemm::{Activation, f16, internal};
 use std::collections::HashSet;
 
 /// A product of these sizes in each format.
@@ -30,21 +30,27 @@ pub fn race() -> Vec<Case> {
 }
 
 /// In each format, checks the best plan of each family: on a product with ragged tiles, or else on a thin or a tiny one.
+/// Gates and groups have kernels of their own.
 pub fn check(session: &Session, report: &mut Report) -> Result<()> {
     let shapes = [[136, 264, 400], [1, 264, 400], [8, 8, 16]].map(formats);
     for format in 0..shapes[0].len() {
         let cases = shapes.each_ref().map(|formats| formats[format].clone());
         with_dtype!(cases[0].dtype, check_format(session, &cases, report))?;
     }
-    Ok(())
+    let plain = Case::new(F16, [40, 72, 136]).transposed(NT);
+    let gated = Case { gate: true, activation: Activation::Silu, ..plain.clone() };
+    let grouped = Case { groups: vec![23, 0, 17], ..plain };
+    [gated, grouped].into_iter().try_for_each(|case| check_format::<f16>(session, &[case], report))
 }
 
 fn check_format<T: Input>(session: &Session, cases: &[Case], report: &mut Report) -> Result<()> {
     let (stream, pool, mut seen) = (&session.stream, pool_for::<T>(session, cases)?, HashSet::new());
     for case in cases {
         let problem = Problem::new(session, &pool, case)?;
-        let plans = problem.with_gemm(0, |gemm, out| internal::candidates(&gemm, stream, &out))?;
-        for plan in plans.iter().filter(|plan| internal::is_built(plan.kernel) && seen.insert(family(plan.kernel))) {
+        let mut plans = problem.with_gemm(0, |gemm, out| internal::candidates(&gemm, stream, &out))?;
+        plans.retain(|plan| internal::is_built(plan.kernel) && seen.insert(family(plan.kernel)));
+        preload::by_name(session, plans.iter().map(|plan| plan.kernel).collect());
+        for plan in &plans {
             let result = problem.check(stream, || variants::run(stream, &problem, plan, 0));
             report.add(checked(case.name(), Some(&plan.label), result));
         }
