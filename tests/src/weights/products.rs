@@ -73,6 +73,8 @@ struct Trial<'a> {
     x: Layout,
     /// Whether it has alpha, beta, a bias, an activation and a residual.
     is_fused: bool,
+    /// Whether the activations are of ten magnitudes, so that their sums have many digits.
+    is_wide: bool,
     alpha: f64,
     groups: Option<&'a [i32]>,
     plans: Plans,
@@ -85,7 +87,8 @@ fn small(index: usize) -> f64 {
 impl<'a> Trial<'a> {
     fn new(layer: &'a Layer, m: usize, plans: Plans) -> Self {
         let k = layer.weights.sizes()[layer.weights.sizes().len() - 1];
-        Self { layer, gate: None, x: Layout::packed([m, k]), is_fused: false, alpha: 1.0, groups: None, plans }
+        let x = Layout::packed([m, k]);
+        Self { layer, gate: None, x, is_fused: false, is_wide: false, alpha: 1.0, groups: None, plans }
     }
 
     /// The output has a spare row and two spare columns, which must keep what they held.
@@ -95,7 +98,8 @@ impl<'a> Trial<'a> {
         let (batches, pitch) = (self.x.len() / (m * k), n + 2);
         let numbers = |salt: usize, len: usize| (0..len).map(move |i| small(8 * i + salt));
         let mut x = stream.upload(&vec![T::nan(); 4 * self.x.len() + 64])?;
-        let inputs: Vec<f64> = numbers(0, self.x.len()).collect();
+        let magnitude = |index: usize| if self.is_wide { 0.5f64.powi(index as i32 % 10) } else { 1.0 };
+        let inputs: Vec<f64> = numbers(0, self.x.len()).enumerate().map(|(i, input)| input * magnitude(i)).collect();
         stream.write(&inputs.iter().map(|&input| T::round_from(input)).collect::<Vec<_>>(), x.view_mut(self.x)?)?;
         let bias = stream.upload(&numbers(1, n).map(|value| value as f32).collect::<Vec<_>>())?;
         let residual = stream.upload(&numbers(2, m * n).map(T::round_from).collect::<Vec<_>>())?;
@@ -181,6 +185,8 @@ fn each_kernel<T: Float>(gpu: &Gpu, kind: Kind) -> Outcome {
     if kind.sub_group.is_some() {
         // A single token has a loop of its own.
         Trial::new(&layer, 1, Plans::EachKernel).check::<T, f32>(&stream)?;
+        // Sums of activations meet the offsets in two parts.
+        Trial { is_wide: true, ..Trial::new(&layer, 11, Plans::EachKernel) }.check::<T, f32>(&stream)?;
     }
     within_rounding::<T>(&stream, &kind, 0.01, if gpu.is_emulated() { Plans::Best } else { Plans::EachKernel })
 }

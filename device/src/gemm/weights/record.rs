@@ -14,7 +14,7 @@
 use crate::abi::weights::{FORMATS, Format, Packing, Scaling, code_word_offset, fraction_bits};
 use crate::number::Half;
 use crate::ptx::bits::{permute, select};
-use crate::ptx::float::{fma_f32, from_f16};
+use crate::ptx::float::{fma_f32, from_f16, opaque};
 use crate::ptx::half2::fma_pairs;
 use crate::ptx::memory::{Words, load_shared, shared};
 use core::marker::PhantomData;
@@ -135,7 +135,8 @@ impl<T: Half, const F: usize> Piece<T, F> {
         let (words, bytes) = unsafe {
             match const { Self::FORMAT.scaling } {
                 Scaling::Half => (two_words(scales + pair * 16 + index * 8), [0; 4]),
-                Scaling::TwoLevel => (two_words(scales + pair * 8), load_shared(scales + 64 + pair * 16)),
+                // Opaque, or their upper halves would be shifted out of one 64-bit number.
+                Scaling::TwoLevel => (two_words(scales + pair * 8).map(opaque), load_shared(scales + 64 + pair * 16)),
                 Scaling::Word | Scaling::Pair => ([0; 2], [0; 4]),
             }
         };
