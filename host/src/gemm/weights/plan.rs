@@ -244,7 +244,9 @@ fn plan(shape: &Shape, limits: &Limits, engine: Engine, spread: u32, slices: u32
     }
     let stages =
         (room(resident) / stage_bytes).min(if resident > 1 { most_stages.min(SHARING_STAGES) } else { most_stages });
-    let ring_bytes = (stages * stage_bytes).max(sums).max(if keeps_apart { room(2) + 1024 } else { 0 });
+    // For the same reason no third CTA may fit beside two, though the registers may allow it.
+    let is_exclusive = keeps_apart || (resident > 1 && matches!(engine, Engine::Tma(_)));
+    let ring_bytes = (stages * stage_bytes).max(sums).max(if is_exclusive { room(resident + 1) + 1024 } else { 0 });
     let (slots, grid) = match (engine, slices) {
         (Engine::Wgmma(_), 1) => (limits.multiprocessors, items.min(limits.multiprocessors * resident)),
         (Engine::Wgmma(_), _) => (limits.resident_clusters[slices as usize] * slices, items),
