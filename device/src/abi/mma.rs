@@ -89,6 +89,12 @@ impl Tile {
         self.rows * self.cols * self.element_bytes().div_ceil(4) >= 128 * 128
     }
 
+    /// Over how many steps the copies of a k-block are spread. Where one CTA has the SM, its warps are in step, so all
+    /// would queue behind a run of copies at once.
+    pub const fn copy_steps(&self) -> u32 {
+        if self.rows * self.cols >= 128 * 256 { self.steps() } else { 1 }
+    }
+
     /// How many warps hold the tile's sums once those along k have added theirs up.
     pub const fn finishing_warps(&self) -> u32 {
         if self.warps[2] > 1 { self.rows * self.cols / 128 } else { self.threads() / 32 }

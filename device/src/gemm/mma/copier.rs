@@ -54,24 +54,29 @@ impl<S: Shape, const LEFT: bool, const K_MAJOR: bool> Copier<S, LEFT, K_MAJOR> {
         Self { k_stride: strip.k_stride, to: ring + loader.start + layout.offset(row, chunk), from, shape: PhantomData }
     }
 
-    /// Starts to copy the next k-block to the stage numbered `stage`, if there is `another`. Stages take turns from 0.
+    /// Starts to copy one `part` of the next k-block to the stage numbered `stage`, if there is `another`. Stages take
+    /// turns from 0, and so do the tile's [parts](crate::abi::mma::Tile::copy_steps).
     ///
     /// # Safety
     /// If so, the strip is live memory, full and aligned, and has the whole k-block. No thread is using the stage.
     #[inline(always)]
-    pub unsafe fn fetch(&mut self, stage: u32, another: bool) {
+    pub unsafe fn fetch(&mut self, stage: u32, part: u32, another: bool) {
         let (row_bytes, stage_bytes) = (16 * Self::CHUNKS, const { S::TILE.stage_bytes([16; 3]) });
         let behind = if K_MAJOR { u64::from(stage * row_bytes) } else { 0 };
-        for i in 0..Self::ROWS / Self::SPACING {
+        let (rows, runs) = (Self::ROWS / Self::SPACING, Self::CHUNKS / Self::LANES);
+        for i in 0..rows {
             let (to, from) =
                 (self.to + stage * stage_bytes + i * Self::SPACING * row_bytes, &mut self.from[i as usize]);
             // An address moves on before its copy, as to change it afterwards is to wait until the copy has read it.
-            if !K_MAJOR {
+            if part == 0 && !K_MAJOR {
                 *from = opaque_address(from.wrapping_sub(step(0, S::TILE.depth, self.k_stride)));
-            } else if stage == 0 {
+            } else if part == 0 && stage == 0 {
                 *from = opaque_address(from.wrapping_sub(u64::from(S::TILE.stages * row_bytes)));
             }
-            for run in 0..Self::CHUNKS / Self::LANES {
+            for run in 0..runs {
+                if (i * runs + run) * S::TILE.copy_steps() / (rows * runs) != part {
+                    continue;
+                }
                 let along = run * Self::LANES * 16;
                 // SAFETY: there is `another` whole k-block of a full, aligned strip, or nothing is copied. The stage is
                 // free, and the chunk this thread's.

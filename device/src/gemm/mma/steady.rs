@@ -44,27 +44,50 @@ impl<A: Arithmetic, S: Shape> Pipeline<'_, A, S> {
         let mut a = Copier::<S, true, A_K_MAJOR>::new(&self.loaders[0], self.ring, k);
         let mut b = Copier::<S, false, B_K_MAJOR>::new(&self.loaders[1], self.ring, k);
         let mut gate = Copier::<S, false, B_K_MAJOR>::new(&self.loaders[2], self.ring, k);
+        macro_rules! fetch {
+            ($stage:expr, $part:expr, $another:expr) => {
+                a.fetch($stage, $part, $another);
+                b.fetch($stage, $part, $another);
+                if S::TILE.gated {
+                    gate.fetch($stage, $part, $another);
+                }
+                if $part + 1 == S::TILE.copy_steps() {
+                    async_copy::commit();
+                }
+            };
+        }
         self = self.lying([A_K_MAJOR, B_K_MAJOR]);
+        // Whether the stage that was freed last gets a k-block.
+        let mut another = false;
         // SAFETY: once the last factors are in registers, one barrier both frees this stage and opens the next, whose
         // copies the wait is for. A fetch copies only while whole k-blocks are left.
         unsafe {
             'laps: loop {
                 keep_rolled();
                 for stage in 0..stages {
-                    self.all_but_last_step(&mut factors, sums);
+                    for step in 1..S::TILE.steps() {
+                        if step < S::TILE.copy_steps() {
+                            fetch!((stage + stages - 1) % stages, step, another);
+                        }
+                        let next = self.read(step);
+                        A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
+                        factors = next;
+                    }
                     async_copy::wait(stages - 2);
                     thread::sync_threads();
                     if self.following == 0 {
                         break 'laps;
                     }
                     self.stage = self.ring + (stage + 1) % stages * self.stage_bytes;
-                    let (next, another) = (self.read(0), self.following >= stages);
-                    a.fetch(stage, another);
-                    b.fetch(stage, another);
-                    if S::TILE.gated {
-                        gate.fetch(stage, another);
+                    another = self.following >= stages;
+                    // A few copies are best ahead of the reads, which a whole k-block's would hold up.
+                    if S::TILE.copy_steps() > 1 {
+                        fetch!(stage, 0, another);
                     }
-                    async_copy::commit();
+                    let next = self.read(0);
+                    if S::TILE.copy_steps() == 1 {
+                        fetch!(stage, 0, another);
+                    }
                     A::accumulate::<S, SUMS>(&factors, &self.scales, sums);
                     (factors, self.following) = (next, hidden(self.following - 1));
                     // Never taken. ptxas moves nothing across a branch, and would otherwise put the next reads right
