@@ -12,6 +12,9 @@ pub struct Params {
     pub gemm: gemm::Params,
     /// A CTA has 2 to this power of threads down its rows, and the rest along k. At most [`Tile::max_spread`].
     pub spread: u32,
+    /// So many CTAs prefetch the start of each of their rows of A into L2: 2 to the `prefetched_lines_log` cache lines.
+    pub prefetching_ctas: u32,
+    pub prefetched_lines_log: u32,
 }
 
 /// What is fixed about a CTA's tile. Its height is chosen at each launch, by [`Params::spread`].

@@ -13,7 +13,8 @@ use super::tiny::from_partner;
 use crate::abi::gemm::Item;
 use crate::abi::gemv::{Params, Shape, THREADS};
 use crate::number::Number;
-use crate::ptx::memory::{dynamic_shared, shared};
+use crate::ptx::float::keep_rolled;
+use crate::ptx::memory::{dynamic_shared, prefetch_l2_if, shared};
 use cuda_std::thread;
 use mainloop::Share;
 
@@ -28,8 +29,13 @@ pub unsafe fn run<T: Number, S: Shape, const SUMS: usize, const COLS: usize>(
 ) {
     let (tile, item) = (S::TILE, p.gemm.scheduler.item(thread::block_idx_x()));
     let [a, b, _] = Strip::all(&p.gemm, &item, tile.rows(p.spread), tile.cols, tile.depth(p.spread));
-    let share = Share::<T, S>::new(a, b, operand::length(&p.gemm, &item, tile.depth(p.spread)), p.spread);
+    let length = operand::length(&p.gemm, &item, tile.depth(p.spread));
+    let share = Share::<T, S>::new(a, b, length, p.spread);
     let mut sums = [T::Sum::ZERO; SUMS];
+    if const { S::TILE.k_major && S::TILE.cols == 1 && T::BYTES == 2 } && thread::block_idx_x() < p.prefetching_ctas {
+        // SAFETY: the strip is live, and the host asks for this only if its rows are contiguous.
+        unsafe { prefetch(&a, 2 * length, p.prefetched_lines_log) };
+    }
     operand::begin(&p.gemm, a.address ^ b.address ^ u64::from(share.row(0)));
     // SAFETY: the strips are live, the kernel ahead has ended, and the barrier parts the warps' writes of their parts
     // from the reads. Every thread of the CTA takes each step.
@@ -38,6 +44,23 @@ pub unsafe fn run<T: Number, S: Shape, const SUMS: usize, const COLS: usize>(
         add_across_lanes::<T, S, SUMS>(&share, p.spread, &mut sums);
         thread::sync_threads();
         finish::<T, S, COLS>(p, function, &item);
+    }
+}
+
+/// Starts to bring the first cache lines of each row of `a` into L2. That need not wait for the kernel ahead, as L2 is
+/// coherent. So memory is busy while a decoder's small kernels run.
+///
+/// # Safety
+/// The strip is live memory, with contiguous rows of `row_bytes`.
+#[inline(always)]
+unsafe fn prefetch(a: &Strip, row_bytes: u32, lines_log: u32) {
+    let mut line = thread::thread_idx_x();
+    while line >> lines_log < a.width {
+        keep_rolled();
+        let along = (line & ((1 << lines_log) - 1)) * 128;
+        // SAFETY: the line starts inside a row.
+        unsafe { prefetch_l2_if(along < row_bytes, a.at(line >> lines_log, 0) + u64::from(along)) };
+        line += THREADS;
     }
 }
 

@@ -1,14 +1,16 @@
-//! Which cache lines a Hopper kernel prefetches while it sets itself up.
+//! Which cache lines a kernel prefetches while it sets itself up.
 
 use crate::gemm::plan::Choice;
 use crate::gemm::plan::hopper::Tensor;
 use crate::gemm::problem::Problem;
 use crate::limits::Limits;
 use ferrogemm_kernels::abi::hopper::HeadStart;
-use ferrogemm_kernels::abi::{Divisor, SWIZZLE_BYTES};
+use ferrogemm_kernels::abi::{Divisor, SWIZZLE_BYTES, gemv};
 
 /// How long memory is kept busy. The first copies would queue behind any more.
 const SECONDS: f64 = 0.6e-6;
+/// The same for a matrix-vector kernel, which in a decoder starts while a small kernel runs.
+const VECTOR_SECONDS: f64 = 1.5e-6;
 /// A narrow operand needs no more than it takes to start the ring.
 const MOST_K_BLOCKS: u32 = 8;
 
@@ -42,4 +44,13 @@ pub(super) fn lines(problem: &Problem, limits: &Limits, choice: &Choice, tiles: 
         row_lines: Divisor::new(row_lines.max(1)),
         rows: Divisor::new(rows.max(1)),
     }
+}
+
+/// How many CTAs of a matrix-vector product prefetch, and the logarithm of the lines that they take of each row of A.
+/// A small matrix is likely to be in L2 already.
+pub(super) fn rows(problem: &Problem, limits: &Limits, choice: &Choice, variant: &gemv::Variant) -> (u32, u32) {
+    let ctas = choice.grid.min(limits.multiprocessors * variant.resident);
+    let lines = VECTOR_SECONDS * limits.memory_bytes_per_second / f64::from(ctas * choice.tile[0] * SWIZZLE_BYTES);
+    let is_large = problem.bytes()[0] >= limits.l2_bytes as f64 / 2.0;
+    if is_large && lines >= 1.0 && problem.a.col_stride == 2 { (ctas, (lines as u32).ilog2()) } else { (0, 0) }
 }

@@ -94,7 +94,10 @@ fn kernel(call: &mut Call, own: Option<Applied>, problem: &Problem, product: &Pr
         Launch { shared_bytes: choice.shared_bytes, overlaps: product.overlaps, ..Launch::new([choice.grid, 1, 1]) };
     match choice.extra {
         Extra::Gemv(variant, spread) => {
-            queue(call, own, problem, &variant.kernel, launch, &gemv::Params { gemm: problem.params(schedule), spread })
+            let (prefetching_ctas, prefetched_lines_log) = head_start::rows(problem, call.limits(), choice, variant);
+            let params =
+                gemv::Params { gemm: problem.params(schedule), spread, prefetching_ctas, prefetched_lines_log };
+            queue(call, own, problem, &variant.kernel, launch, &params)
         }
         Extra::Mma(variant) => queue(call, own, problem, &variant.kernel, launch, &problem.params(schedule)),
         Extra::Tiny(variant, spread) => {
