@@ -138,10 +138,6 @@ unsafe fn multiply_records<T: Half, const F: usize>(
     row: impl Fn(usize, u32, u32) -> u32,
     sums: &mut [f32],
 ) {
-    if const { offsets::suits::<T>(F) } {
-        // SAFETY: the whole warp is here, and all has landed.
-        return unsafe { offsets::multiply::<T, F>(p, records, row, sums) };
-    }
     let (lane, pieces) = (warp::lane(), const { BLOCK / FORMATS[F].piece() });
     for piece in 0..if pieces == 1 { 1 } else { hidden(pieces) } {
         if pieces > 1 {

@@ -3,21 +3,21 @@
 //! A channel's offset multiplies the sum of a group's activations. With a group for every 32 k, doing that for each
 //! channel and token would take as many instructions as the scales do. But it is a small product itself, of 16 channels
 //! by a record's four groups by 8 tokens, so the tensor cores do it, in tf32. The offsets' multiples are bytes and fit
-//! exactly, and each sum goes in as a high and a low part.
+//! exactly, and each sum goes in as a high and a low part. Only the kernel with the TMA has the registers for it.
 
 use crate::abi::weights::{FORMATS, Params, Scaling};
 use crate::gemm::weights::record::{MINUS_ZEROS, Piece, ones};
 use crate::number::Half;
 use crate::ptx::bits::select;
-use crate::ptx::float::fma_f32;
+use crate::ptx::float::{fma_f32, hidden};
 use crate::ptx::{mma, warp};
 
 /// The bits of an f32 that tf32 has.
 const TF32_BITS: u32 = 0xffff_e000;
 
-/// Whether a format is of this kind, and the GPU has tf32.
-pub const fn suits<T: Half>(format: usize) -> bool {
-    T::SM80 && matches!(FORMATS[format].scaling, Scaling::TwoLevel) && FORMATS[format].takes_offsets()
+/// Whether a format is of this kind.
+pub const fn suits(format: usize) -> bool {
+    matches!(FORMATS[format].scaling, Scaling::TwoLevel) && FORMATS[format].takes_offsets()
 }
 
 /// Does the work of [`multiply_records`](super::multiply_records).
@@ -35,6 +35,10 @@ pub unsafe fn multiply<T: Half, const F: usize>(
     // SAFETY: the records have landed.
     let firsts = unsafe { [Piece::<T, F>::load(records[0], 0, lane), Piece::load(records[1], 0, lane)] };
     for half in 0..2 {
+        // Never taken. Without a branch here, ptxas holds all the activations at once, and runs out of registers.
+        if half == 1 && hidden(p.packing.record_bytes) == 0 {
+            return;
+        }
         // SAFETY: a record has two halves.
         let mut pieces = unsafe { [firsts[0].sibling(half), firsts[1].sibling(half)] };
         for span in 0..2 {

@@ -4,7 +4,7 @@
 //! of them. There is no producer, whose registers would keep the next kernel off the SM: the warps take turns to
 //! refill.
 
-use super::{Warp, multiply_records, single};
+use super::{Warp, multiply_records, offsets, single};
 use crate::abi::weights::{BLOCK, FORMATS, HopperParams, WARPS};
 use crate::abi::{Policy, SWIZZLE_BYTES};
 use crate::gemm::groups::GroupTile;
@@ -152,6 +152,8 @@ impl<'a, C: Config> Feed<'a, C> {
                     let records = [start + records[0], start + records[1]];
                     if SINGLE {
                         single::multiply::<C::T, F>(p, records, |half, quarter| row(0, half, quarter), sums);
+                    } else if const { offsets::suits(F) } {
+                        offsets::multiply::<C::T, F>(p, records, row, sums);
                     } else {
                         multiply_records::<C::T, F>(p, records, row, sums);
                     }
