@@ -38,7 +38,7 @@ pub fn check(session: &Session, report: &mut Report) -> Result<()> {
         with_dtype!(cases[0].dtype, check_format(session, &cases, report))?;
     }
     let plain = Case::new(F16, [40, 72, 136]).transposed(NT);
-    let gated = Case { gate: true, activation: Activation::Silu, ..plain.clone() };
+    let gated = Case { origin: "gated".into(), gate: true, activation: Activation::Silu, ..plain.clone() };
     let grouped = Case { groups: vec![23, 0, 17], ..plain };
     [gated, grouped].into_iter().try_for_each(|case| check_format::<f16>(session, &[case], report))
 }
