@@ -135,6 +135,12 @@ impl Stream {
         self.shared.timeline.report()
     }
 
+    /// Reports a failure that the work has left so far, such as [`Error::BadIndex`], and does not wait. It makes no
+    /// call to the driver, and suits a stream for which other code does the waiting.
+    pub fn check(&self) -> Result<()> {
+        self.shared.timeline.report()
+    }
+
     /// Limits the device memory that one call on this stream may use for repacked operands and partial sums.
     ///
     /// The default is 256 MiB, of which only what calls need is allocated. Under a lower limit they work in smaller
