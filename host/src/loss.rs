@@ -1,5 +1,6 @@
 //! A language model's last layer together with its loss, a chunk of tokens at a time.
 
+use crate::gemm::LossChunk;
 use crate::ops::{self, Index};
 use crate::{Error, Float, Gemm, Result, Stream, View, ViewMut};
 
@@ -56,9 +57,8 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
     /// with 2048 rows or more, each of which starts on 16 bytes.
     pub fn run(&self, stream: &Stream, mut chunk: ViewMut<T>, mut losses: ViewMut<f32>) -> Result<()> {
         for (first, rows) in self.chunks(&chunk, &losses)? {
-            let logits = self.logits(stream, &mut chunk, first, rows)?;
-            let (labels, losses) = (self.labels.narrow(0, first, rows)?, losses.reborrow().narrow(0, first, rows)?);
-            ops::cross_entropy(stream, logits.as_view(), labels, self.ignored, losses)?;
+            let (logits, losses) = (chunk.reborrow().narrow(0, 0, rows)?, losses.reborrow().narrow(0, first, rows)?);
+            self.run_chunk::<T, T>(stream, first, logits, losses, None)?;
         }
         Ok(())
     }
@@ -81,19 +81,52 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
         check_gradient("grad_weight", grad_weight.as_ref(), &self.weight)?;
         let grad_losses = View::<f32>::new(ops::filling("grad_losses", grad_losses.operand(), losses.sizes())?);
         for (first, rows) in chunks {
-            let mut logits = self.logits(stream, &mut chunk, first, rows)?;
-            let (labels, losses) = (self.labels.narrow(0, first, rows)?, losses.reborrow().narrow(0, first, rows)?);
-            let grad_losses = grad_losses.narrow(0, first, rows)?;
-            ops::cross_entropy_backward(stream, logits.reborrow(), labels, self.ignored, grad_losses, losses)?;
-            if let Some(out) = &mut grad_hidden {
-                Gemm::new(logits.as_view(), self.weight).run(stream, out.reborrow().narrow(0, first, rows)?)?;
-            }
-            if let Some(out) = &mut grad_weight {
-                let product = Gemm::new(logits.as_view().t(), self.hidden.narrow(0, first, rows)?);
-                product.beta(if first == 0 { 0.0 } else { 1.0 }).run(stream, out.reborrow())?;
-            }
+            let (logits, losses) = (chunk.reborrow().narrow(0, 0, rows)?, losses.reborrow().narrow(0, first, rows)?);
+            let gradients = Gradients {
+                losses: grad_losses.narrow(0, first, rows)?,
+                hidden: grad_hidden.as_mut().map(|out| out.reborrow().narrow(0, first, rows)).transpose()?,
+                weight: grad_weight.as_mut().map(ViewMut::reborrow),
+            };
+            self.run_chunk(stream, first, logits, losses, Some(gradients))?;
         }
         Ok(())
+    }
+
+    /// Does the tokens from `first` on, one for each row of `logits`.
+    fn run_chunk<H: Float, W: Float>(
+        &self,
+        stream: &Stream,
+        first: usize,
+        mut logits: ViewMut<T>,
+        losses: ViewMut<f32>,
+        gradients: Option<Gradients<H, W>>,
+    ) -> Result<()> {
+        let (rows, beta) = (logits.sizes()[0], if first == 0 { 0.0 } else { 1.0 });
+        let (hidden, labels) = (self.hidden.narrow(0, first, rows)?, self.labels.narrow(0, first, rows)?);
+        let whole = LossChunk {
+            hidden: hidden.operand(),
+            weight: self.weight.operand(),
+            labels: labels.operand(),
+            ignored: self.ignored,
+            logits: logits.operand(),
+            losses: losses.operand(),
+            grad_losses: gradients.as_ref().map(|own| own.losses.operand()),
+            grad_hidden: gradients.as_ref().and_then(|own| Some(own.hidden.as_ref()?.operand())),
+            grad_weight: gradients.as_ref().and_then(|own| Some(own.weight.as_ref()?.operand())),
+            beta,
+        };
+        if whole.run_by_powers(stream)? {
+            return Ok(());
+        }
+        Gemm::new(hidden, self.weight.t()).run(stream, logits.reborrow())?;
+        let Some(gradients) = gradients else {
+            return ops::cross_entropy(stream, logits.as_view(), labels, self.ignored, losses);
+        };
+        ops::cross_entropy_backward(stream, logits.reborrow(), labels, self.ignored, gradients.losses, losses)?;
+        if let Some(out) = gradients.hidden {
+            Gemm::new(logits.as_view(), self.weight).run(stream, out)?;
+        }
+        gradients.weight.map_or(Ok(()), |out| Gemm::new(logits.as_view().t(), hidden).beta(beta).run(stream, out))
     }
 
     /// Checks the arguments, and gives each chunk's first token and its rows. No tokens are one empty chunk, which
@@ -122,18 +155,13 @@ impl<'a, T: Float, I: Index> LinearCrossEntropy<'a, T, I> {
             None => Ok((0..tokens.max(1)).step_by(rows).map(move |first| (first, rows.min(tokens - first)))),
         }
     }
+}
 
-    fn logits<'c>(
-        &self,
-        stream: &Stream,
-        chunk: &'c mut ViewMut<T>,
-        first: usize,
-        rows: usize,
-    ) -> Result<ViewMut<'c, T>> {
-        let mut logits = chunk.reborrow().narrow(0, 0, rows)?;
-        Gemm::new(self.hidden.narrow(0, first, rows)?, self.weight.t()).run(stream, logits.reborrow())?;
-        Ok(logits)
-    }
+/// The gradient of a chunk's losses, and where the others go.
+struct Gradients<'a, H: Float, W: Float> {
+    losses: View<'a, f32>,
+    hidden: Option<ViewMut<'a, H>>,
+    weight: Option<ViewMut<'a, W>>,
 }
 
 fn check_gradient<G: Float, T: Float>(name: &'static str, gradient: Option<&ViewMut<G>>, of: &View<T>) -> Result<()> {

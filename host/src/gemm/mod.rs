@@ -7,7 +7,9 @@ pub(crate) mod launch;
 mod lower;
 mod options;
 mod own;
+mod parked;
 pub(crate) mod plan;
+mod powers;
 pub(crate) mod problem;
 mod swiglu;
 mod validate;
@@ -17,6 +19,7 @@ mod window;
 pub use ladder::Rung;
 pub use options::{Activation, Precision};
 pub use own::{Epilogue, EpilogueArgument};
+pub(crate) use powers::LossChunk;
 pub use swiglu::{linear_swiglu, swiglu_linear_backward};
 pub use weights::{Code, WeightParts, Weights, WeightsGemm};
 

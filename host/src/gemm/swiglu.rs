@@ -1,15 +1,10 @@
 //! The products on either side of SwiGLU, for training. Where they are large, Hopper does SwiGLU inside them.
 
-use super::launch::hopper;
-use super::plan::hopper::{Tensor, in_whole_tiles};
+use super::parked::{Parked, vector_rows};
 use super::{Gemm, Request};
-use crate::call::Launch;
-use crate::costs::Machine;
 use crate::ops::{self, check_sizes};
 use crate::view::Operand;
 use crate::{Error, Float, Result, Stream, View, ViewMut};
-use ferrogemm_kernels::abi::Arch;
-use ferrogemm_kernels::abi::hopper::{SwiGluParams, VectorRows, swiglu_steps};
 use ferrogemm_kernels::abi::layer::SWIGLU_PRODUCTS;
 
 /// `gate = input·gate_weightᵀ` and `up = input·up_weightᵀ`, with their [`ops::swiglu`] in `out`.
@@ -80,45 +75,17 @@ fn sizes((name, left): (&'static str, &Operand), out: &Operand) -> Result<[usize
 /// Launches the product together with SwiGLU if a kernel suits it, and says whether one did.
 fn fuse(stream: &Stream, request: &Request, sources: &[&Operand], targets: [&Operand; 3]) -> Result<bool> {
     let (mut call, problems) = request.begin(stream, targets[2])?;
-    let (limits, Some(problem)) = (call.limits(), problems.first()) else { return Ok(false) };
+    let Some(problem) = problems.first() else { return Ok(false) };
     let is_forward = problem.gate.is_some();
-    let Some(product) =
-        SWIGLU_PRODUCTS.iter().find(|own| own.shape.formats[0] == problem.format && own.shape.gated == is_forward)
-    else {
-        return Ok(false);
-    };
-    let b_suits = |b| [Tensor::of_b(problem, b)].iter().all(|b| b.can_be_mapped() && b.transposed != is_forward);
-    let a = Tensor::of_a(problem);
-    let operands_suit = a.can_be_mapped() && !a.transposed && b_suits(problem.b) && problem.gate.is_none_or(b_suits);
-    let rows: Option<Vec<_>> = targets.iter().chain(sources).map(|matrix| vector_rows(matrix)).collect();
+    let product =
+        SWIGLU_PRODUCTS.iter().find(|own| own.shape.formats[0] == problem.format && own.shape.gated == is_forward);
     // Each step needs a k-block to hide behind.
-    let period = problem.k.div_ceil(product.shape.depth()) / swiglu_steps(product.shape);
-    let Some(rows) = rows.filter(|_| limits.runs(Arch::Sm90a) && operands_suit && period > 0) else { return Ok(false) };
-    // And each tile another tile.
-    let best = in_whole_tiles(problem, Machine::of(limits), product.shape);
-    let Some((choice, setup)) =
-        best.filter(|(choice, setup)| choice.tiles * setup.cluster > limits.multiprocessors && setup.outlet.is_some())
-    else {
-        return Ok(false);
-    };
+    let plan = product.and_then(|own| Parked::plan(own, problem, call.limits())).filter(Parked::hides_all);
+    let rows: Option<Vec<_>> = targets.iter().chain(sources).map(|matrix| vector_rows(matrix)).collect();
+    let Some((plan, rows)) = plan.zip(rows) else { return Ok(false) };
 
     sources.iter().try_for_each(|source| call.reads(source))?;
     targets.iter().try_for_each(|target| call.writes(target))?;
-    let params = SwiGluParams {
-        product: hopper::params(&mut call, problem, &choice, &setup, choice.schedule(problem))?,
-        sources: [3, 4].map(|index| rows.get(index).copied().unwrap_or_default()),
-        targets: [rows[0], rows[1], rows[2]],
-        period,
-    };
-    let launch =
-        Launch { shared_bytes: choice.shared_bytes, cluster: setup.cluster, ..Launch::new([choice.grid, 1, 1]) };
-    call.launch(&product.kernel, launch, &params).map(|()| true)
-}
-
-/// A 16-bit matrix, if its rows are whole aligned vectors.
-fn vector_rows(matrix: &Operand) -> Option<VectorRows> {
-    let (&[_, columns], &[pitch, 1]) = (matrix.layout.sizes(), matrix.layout.strides()) else { return None };
-    let rows = VectorRows { address: matrix.address, pitch_bytes: u32::try_from(pitch).ok()?.checked_mul(2)? };
-    (rows.address.is_multiple_of(16) && rows.pitch_bytes.is_multiple_of(16) && columns.is_multiple_of(8))
-        .then_some(rows)
+    let sources = [3, 4].map(|index| rows.get(index).copied().unwrap_or_default());
+    plan.launch(&mut call, sources, [rows[0], rows[1], rows[2]]).map(|()| true)
 }

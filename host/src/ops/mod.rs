@@ -263,6 +263,6 @@ fn begin<'a>(stream: &'a Stream, inputs: &[&Operand], out: &Operand) -> Result<C
     Ok(call)
 }
 
-fn launch<P: Copy>(call: &mut Call, kernel: &'static Kernel<P>, ctas: u32, params: &P) -> Result<()> {
+pub(crate) fn launch<P: Copy>(call: &mut Call, kernel: &'static Kernel<P>, ctas: u32, params: &P) -> Result<()> {
     call.launch(kernel, Launch { shared_bytes: kernel.shared_bytes, ..Launch::new([ctas, 1, 1]) }, params)
 }

@@ -140,7 +140,7 @@ impl Params {
     pub const EDGES: usize = 4;
 }
 
-/// A 16-bit matrix whose rows are whole aligned 16-byte vectors.
+/// Contiguous rows. Those of a matrix are whole aligned 16-byte vectors.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct VectorRows {
@@ -148,21 +148,19 @@ pub struct VectorRows {
     pub pitch_bytes: u32,
 }
 
-/// A product with SwiGLU, or its gradients, applied to the results.
+/// A product whose results are parked, and worked off beside the next tile. Its task says what the arrays are.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct SwiGluParams {
+pub struct ParkedParams {
     /// Its output is not used.
     pub product: Params,
-    /// The gate and the linear part, which only the backward pass reads.
     pub sources: [VectorRows; 2],
-    /// Those two in the forward pass, or their gradients in the backward pass; and SwiGLU's result.
     pub targets: [VectorRows; 3],
     /// The k-blocks from one step of the epilogue to the next.
     pub period: u32,
 }
 
-/// The steps in which a warp applies SwiGLU to its 16 rows of a tile: 16 bytes for each lane.
-pub const fn swiglu_steps(shape: Shape) -> u32 {
-    shape.cols() / 16
+/// The steps in which a warp works off its 16 rows of a tile: 16 bytes for each lane, or a pair of those.
+pub const fn parked_steps(takes_pairs: bool) -> u32 {
+    if takes_pairs { 8 } else { 16 }
 }

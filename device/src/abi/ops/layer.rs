@@ -46,6 +46,8 @@ pub struct Rows<const N: usize> {
 pub struct RmsNorm {
     /// The input, the residual, the weight, the sum of the first two, and the output.
     pub rows: Rows<5>,
+    /// So many CTAs have L2 fetch their input while the kernel ahead still runs.
+    pub early_ctas: u32,
     pub inverse_length: f32,
     pub epsilon: f32,
 }
@@ -127,6 +129,8 @@ pub struct Rotary {
     /// Whether to apply the transpose of the rotation.
     pub backward: bool,
     pub vector: bool,
+    /// So many CTAs have L2 fetch their input while the kernel ahead still runs.
+    pub early_ctas: u32,
     /// The CTAs before those of the second part, and of the third.
     pub first_ctas: [u32; 2],
     pub parts: [Heads; 3],
@@ -143,6 +147,60 @@ pub struct CrossEntropy {
     pub kept: u32,
     /// Where a bad label is reported.
     pub fault: u64,
+}
+
+/// The columns of a row of powers that share an offset.
+pub const SEGMENT: u32 = 128;
+/// A segment's summary is two f32: its offset, and the sum of its powers.
+pub const SUMMARY_BYTES: u32 = 8;
+
+/// One value, or one contiguous row, for each token. An array that a call lacks starts at 0.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct ByToken {
+    pub start: u64,
+    pub stride_bytes: i64,
+}
+
+impl ByToken {
+    #[inline(always)]
+    pub fn at(&self, token: u32) -> u64 {
+        self.start.wrapping_add_signed(i64::from(token).wrapping_mul(self.stride_bytes))
+    }
+}
+
+/// Finishes the losses from what a product has left. A CTA takes a token.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct LossFromPowers {
+    pub labels: ByToken,
+    pub grad_losses: ByToken,
+    pub losses: ByToken,
+    /// What the product stored. The powers are there if the losses have gradients.
+    pub powers: ByToken,
+    pub summaries: ByToken,
+    pub chosen: ByToken,
+    /// Gets the f32 that turns a row of powers into the logits' gradient.
+    pub factors: ByToken,
+    /// A multiple of 8.
+    pub classes: u32,
+    pub label_dtype: DType,
+    pub ignored: i64,
+    /// Where a bad label is reported.
+    pub fault: u64,
+}
+
+/// Multiplies each token's row by its f32 factor. A CTA takes a token.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ScaleRows {
+    pub factors: ByToken,
+    /// The source and the target, whose rows are whole aligned vectors.
+    pub matrices: [ByToken; 2],
+    /// Whether each holds f32, and not bf16.
+    pub are_wide: [bool; 2],
+    /// A multiple of 8.
+    pub width: u32,
 }
 
 /// Multiplies one element, or one 16-byte vector, at each step.

@@ -17,6 +17,8 @@ pub mod format;
 mod head_start;
 pub mod mainloop;
 mod output;
+pub mod parked;
+pub mod powers;
 mod producer;
 pub mod schedule;
 mod split_k;

@@ -107,13 +107,13 @@ impl Gradient {
 }
 
 #[inline(always)]
-fn power(value: f32, max: f32) -> f32 {
+pub(crate) fn power(value: f32, max: f32) -> f32 {
     Real::exp(value - max)
 }
 
 /// Where all so far is −∞ the powers must be zero, as the rest of the row may be finite.
 #[inline(always)]
-fn finite(max: f32) -> f32 {
+pub(crate) fn finite(max: f32) -> f32 {
     if max == f32::NEG_INFINITY { 0.0 } else { max }
 }
 

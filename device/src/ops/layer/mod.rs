@@ -5,6 +5,7 @@
 pub mod loss;
 pub mod norm;
 pub mod norm_backward;
+pub mod powers;
 pub mod rotary;
 pub mod sample;
 pub mod swiglu;

@@ -1,7 +1,8 @@
 //! RMSNorm: `x·weight / √(mean(x²) + ε)` along a row.
 //!
 //! A group of threads holds the first batch of a row in registers while it adds up the squares, so a row of one batch
-//! is read once. Any further batches are read again.
+//! is read once. The rest is read again, from the caches. A group is a power of two, and one with many idle accesses
+//! has too few bytes in flight. So a short rest is loaded beside the batch, and the row can do with half the group.
 
 use super::{Access, Row, Single, Stored, Vector};
 use crate::abi::ops::{NORM_SHAPE, RmsNorm, Rows};
@@ -13,6 +14,8 @@ use core::array;
 use cuda_std::thread;
 
 const HELD: usize = NORM_SHAPE.accesses;
+/// The accesses of the rest that is loaded beside them.
+const EXTRA: usize = 2;
 const INPUT: usize = 0;
 const RESIDUAL: usize = 1;
 const WEIGHT: usize = 2;
@@ -43,64 +46,84 @@ pub unsafe fn forward<T: Stored>(params: &RmsNorm) {
 unsafe fn forward_by<A: Access>(params: &RmsNorm) {
     let group = Group::new(params.rows.group_log2);
     let row = Row::new(&params.rows, group.index(NORM_SHAPE.threads));
-    let (span, here) = (group.size() * (HELD * A::WIDTH) as u32, columns::<A, HELD>(group, 0));
+    let (step, length) = (group.size() * A::WIDTH as u32, params.rows.length);
+    let (span, here) = (step * HELD as u32, columns::<A, HELD>(group, 0));
 
     // SAFETY: each column belongs to one thread, which alone reads and writes it. The whole CTA combines, once.
-    // The host gives a row of several batches the whole CTA.
     unsafe {
         // In decoding, a model's other weights have pushed this one out of L2 since the last token.
         if thread::block_idx_x() == 0 {
-            for column in here {
-                prefetch_l2_if(column < row.end, row.address::<A>(WEIGHT, column));
-            }
+            prefetch::<A>(&row, WEIGHT, group);
+        }
+        // This keeps memory busy while the kernel ahead ends.
+        if thread::block_idx_x() < params.early_ctas {
+            prefetch::<A>(&row, INPUT, group);
         }
         grid::wait_for_previous_after(row.starts[INPUT] as u32);
-        let (mut first, mut squares) = (span, 0.0);
-        while first < params.rows.length {
+        let (mut first, mut squares, mut extra) = (span + step * EXTRA as u32, 0.0, [[0; 4]; EXTRA]);
+        while first < length {
             float::keep_rolled();
-            squares += sum_of_squares::<A>(&add::<A>(&row, columns::<A, HELD>(group, first)));
+            squares += sum_of_squares::<A, HELD>(&add::<A, HELD>(&row, columns::<A, HELD>(group, first)));
             first += span;
         }
-        let values = add::<A>(&row, here);
+        if span < length {
+            extra = add::<A, EXTRA>(&row, columns::<A, EXTRA>(group, span));
+        }
+        let values = add::<A, HELD>(&row, here);
+        if float::hidden(span) < length {
+            squares += sum_of_squares::<A, EXTRA>(&extra);
+        }
         // These take the residuals' registers.
-        let weights = load::<A>(&row, WEIGHT, here);
-        let squares = group.combine(0, squares + sum_of_squares::<A>(&values), |a, b| a + b);
+        let weights = load::<A, HELD>(&row, WEIGHT, here);
+        let squares = group.combine(0, squares + sum_of_squares::<A, HELD>(&values), |a, b| a + b);
         let factor = float::rsqrt(squares.fma(params.inverse_length, params.epsilon));
         // What is hidden is worked out again here, and so takes no registers that the batch needs.
-        store_normal::<A>(&row, columns::<A, HELD>(group, float::hidden(0)), [values, weights], factor);
-        if span < params.rows.length {
-            finish_long_row::<A>(&params.rows, float::hidden(group.index(NORM_SHAPE.threads)), factor);
+        store_normal::<A, HELD>(&row, columns::<A, HELD>(group, float::hidden(0)), [values, weights], factor);
+        if span < length {
+            finish_row::<A>(&params.rows, Group::new(float::hidden(params.rows.group_log2)), factor);
         }
     }
 }
 
-/// Normalises the batches after the first.
+/// Has L2 fetch what the group loads of a row at once. A thread asks for two accesses at a time, which fill a sector.
 ///
 /// # Safety
-/// As for [`add`], which the whole CTA has called for them.
+/// The array is live.
 #[inline(always)]
-unsafe fn finish_long_row<A: Access>(rows: &Rows<5>, index: u32, factor: f32) {
-    let (row, group) = (Row::new(rows, index), Group::new(NORM_SHAPE.threads.ilog2()));
-    let span = group.size() * (HELD * A::WIDTH) as u32;
-    let mut first = span;
+unsafe fn prefetch<A: Access>(row: &Row<5>, array: usize, group: Group) {
+    for column in columns::<A, { (HELD + EXTRA) / 2 }>(group, 0).map(|column| 2 * column) {
+        // SAFETY: the column lies in the row.
+        unsafe { prefetch_l2_if(column < row.end, row.address::<A>(array, column)) };
+    }
+}
+
+/// Normalises what follows the first batch.
+///
+/// # Safety
+/// As for [`add`], which the group has called for all of that.
+#[inline(always)]
+unsafe fn finish_row<A: Access>(rows: &Rows<5>, group: Group, factor: f32) {
+    let (row, step) = (Row::new(rows, group.index(NORM_SHAPE.threads)), group.size() * A::WIDTH as u32);
+    let mut first = step * HELD as u32;
     while first < rows.length {
         float::keep_rolled();
-        let here = columns::<A, HELD>(group, first);
+        let here = columns::<A, EXTRA>(group, first);
         // SAFETY: these columns are this thread's, and it has stored any sums there.
         unsafe {
-            let values = if row.has(SUM) { load::<A>(&row, SUM, here) } else { load::<A>(&row, INPUT, here) };
-            store_normal::<A>(&row, here, [values, load::<A>(&row, WEIGHT, here)], factor);
+            let values =
+                if row.has(SUM) { load::<A, EXTRA>(&row, SUM, here) } else { load::<A, EXTRA>(&row, INPUT, here) };
+            store_normal::<A, EXTRA>(&row, here, [values, load::<A, EXTRA>(&row, WEIGHT, here)], factor);
         }
-        first += span;
+        first += step * EXTRA as u32;
     }
 }
 
 /// # Safety
 /// As for [`Row::load`].
 #[inline(always)]
-unsafe fn load<A: Access>(row: &Row<5>, array: usize, columns: [u32; HELD]) -> [Words; HELD] {
-    let mut batch = [[0; 4]; HELD];
-    for i in 0..HELD {
+unsafe fn load<A: Access, const N: usize>(row: &Row<5>, array: usize, columns: [u32; N]) -> [Words; N] {
+    let mut batch = [[0; 4]; N];
+    for i in 0..N {
         // SAFETY: the array is live, and an `A` starts at this column.
         batch[i] = unsafe { row.load::<A>(true, array, columns[i]) };
     }
@@ -112,13 +135,13 @@ unsafe fn load<A: Access>(row: &Row<5>, array: usize, columns: [u32; HELD]) -> [
 /// # Safety
 /// The rows are whole `A`s, of which those at these columns are this thread's.
 #[inline(always)]
-unsafe fn add<A: Access>(row: &Row<5>, columns: [u32; HELD]) -> [Words; HELD] {
+unsafe fn add<A: Access, const N: usize>(row: &Row<5>, columns: [u32; N]) -> [Words; N] {
     // SAFETY: a call that has a residual has a sum too.
     unsafe {
-        let mut values = load::<A>(row, INPUT, columns);
+        let mut values = load::<A, N>(row, INPUT, columns);
         if row.has(RESIDUAL) {
-            let residuals = load::<A>(row, RESIDUAL, columns);
-            for i in 0..HELD {
+            let residuals = load::<A, N>(row, RESIDUAL, columns);
+            for i in 0..N {
                 values[i] = A::round(|lane| A::widen(values[i], lane) + A::widen(residuals[i], lane));
                 row.store::<A>(true, SUM, columns[i], values[i]);
             }
@@ -130,13 +153,13 @@ unsafe fn add<A: Access>(row: &Row<5>, columns: [u32; HELD]) -> [Words; HELD] {
 /// # Safety
 /// As for [`add`].
 #[inline(always)]
-unsafe fn store_normal<A: Access>(
+unsafe fn store_normal<A: Access, const N: usize>(
     row: &Row<5>,
-    columns: [u32; HELD],
-    [values, weights]: [[Words; HELD]; 2],
+    columns: [u32; N],
+    [values, weights]: [[Words; N]; 2],
     factor: f32,
 ) {
-    for i in 0..HELD {
+    for i in 0..N {
         let normal = A::round(|lane| A::widen(values[i], lane) * factor * A::widen(weights[i], lane));
         // SAFETY: the column is this thread's.
         unsafe { row.store::<A>(true, OUT, columns[i], normal) };
@@ -144,9 +167,9 @@ unsafe fn store_normal<A: Access>(
 }
 
 #[inline(always)]
-fn sum_of_squares<A: Access>(values: &[Words; HELD]) -> f32 {
+fn sum_of_squares<A: Access, const N: usize>(values: &[Words; N]) -> f32 {
     let mut squares = 0.0;
-    for i in 0..HELD {
+    for i in 0..N {
         squares += sum_over::<A>(|lane, sum| A::widen(values[i], lane).fma(A::widen(values[i], lane), sum));
     }
     squares

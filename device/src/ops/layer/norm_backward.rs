@@ -15,7 +15,7 @@ use crate::ptx::memory::{
     Words, dynamic_shared, load_if, load_shared, load_shared_word, prefetch_l2_if, store_if, store_shared,
     store_shared_word,
 };
-use crate::ptx::{float, warp};
+use crate::ptx::{float, grid, warp};
 use cuda_std::thread;
 
 const THREADS: u32 = NORM_BACKWARD_SHAPE.threads;
@@ -30,7 +30,8 @@ const GRAD_INPUT: usize = 5;
 /// The four inputs at each of a thread's columns.
 type Batch = [[Words; 4]; HELD];
 
-/// The input's gradient, the shares of the weight's, and the output again if the call has one.
+/// The input's gradient, the shares of the weight's, and the output again if the call has one. It waits for the kernel
+/// ahead by itself.
 #[inline(always)]
 pub unsafe fn backward<T: Stored>(params: &RmsNormBackward) {
     let length = params.rows.length;
@@ -62,6 +63,9 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
     // SAFETY: each column of a row belongs to one thread, which alone reads and writes it, and so does each slot until
     // the last barrier. The groups of a CTA go round equally often, and so all combine, in rounds that alternate.
     unsafe {
+        // This keeps memory busy while the kernel ahead ends.
+        prefetch::<A>(&row, group);
+        grid::wait_for_previous_after(row.starts[INPUT] as u32);
         let mut batch = load_batch::<A>(&row, here, true);
         for i in 0..HELD {
             store_shared(slot(i), batch[i][WEIGHT]);
@@ -69,11 +73,7 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
         while first_index < rows.walk.steps {
             first_index += groups;
             let next_row = Row::new(rows, first_index + own);
-            // Each thread asks for one sector of each array.
-            let column = group.member() * (HELD * A::WIDTH) as u32;
-            for array in [INPUT, GRAD, GRAD_SUM] {
-                prefetch_l2_if(row.has(array) & (column < next_row.end), next_row.address::<A>(array, column));
-            }
+            prefetch::<A>(&next_row, group);
             for i in 0..HELD {
                 batch[i][WEIGHT] = load_shared(slot(i));
             }
@@ -92,6 +92,19 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
     }
 }
 
+/// Has L2 fetch a row of one batch. Each thread asks for one sector of each array.
+///
+/// # Safety
+/// The arrays that the call has are live.
+#[inline(always)]
+unsafe fn prefetch<A: Access>(row: &Row<6>, group: Group) {
+    let column = group.member() * (HELD * A::WIDTH) as u32;
+    for array in [INPUT, GRAD, GRAD_SUM] {
+        // SAFETY: the column lies in the row.
+        unsafe { prefetch_l2_if(row.has(array) & (column < row.end), row.address::<A>(array, column)) };
+    }
+}
+
 /// A row is read twice, and the sums pass through memory.
 ///
 /// # Safety
@@ -100,6 +113,7 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
 unsafe fn long_rows<A: Access>(params: &RmsNormBackward) {
     let (group, span) = (Group::new(THREADS.ilog2()), THREADS * (HELD * A::WIDTH) as u32);
     let (mut index, mut share, mut round) = (thread::block_idx_x(), Share::new(params), 0);
+    grid::wait_for_previous();
     // SAFETY: each column of a row and of the share belongs to one thread. The whole CTA combines, in alternate rounds.
     unsafe {
         while index < params.rows.walk.steps {

@@ -8,8 +8,8 @@ use crate::abi::{DType, Fault};
 use crate::fault;
 use crate::number::Real;
 use crate::ops::indexed::load_integer;
-use crate::ptx::grid;
-use crate::ptx::memory::{load_if, store_if};
+use crate::ptx::memory::{load_if, prefetch_l2_if, store_if};
+use crate::ptx::{float, grid};
 use cuda_std::thread;
 
 /// It waits for the kernel ahead by itself, once it has worked out its addresses.
@@ -54,6 +54,16 @@ unsafe fn rotate_by<A: Access>(params: &Rotary) {
     };
     let position = offset(params.positions, [batch, token], &params.position_stride_bytes);
     let length = offset(params.lengths, [batch], &[params.length_stride_bytes]);
+    // This keeps memory busy while the kernel ahead ends.
+    if cta < params.early_ctas {
+        for i in 0..float::hidden(ROTARY_HEADS as u32) {
+            float::keep_rolled();
+            for half in 0..2 {
+                // SAFETY: the access lies in the source.
+                unsafe { prefetch_l2_if(exists & (head + i < part.heads), place(0, token, i as usize, half)) };
+            }
+        }
+    }
     grid::wait_for_previous_after((place(0, token, 0, 0) ^ length) as u32);
 
     // SAFETY: a thread that has work reads its own elements, position and length. It reads the tables and writes

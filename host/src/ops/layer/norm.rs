@@ -6,7 +6,7 @@ use crate::ops::launch;
 use crate::view::Operand;
 use crate::{Element, Error, Float, Result, Stream, View, ViewMut};
 use ferrogemm_kernels::abi::layer::{RMS_NORM, RMS_NORM_BACKWARD, SUM_SHARES};
-use ferrogemm_kernels::abi::ops::{NORM_BACKWARD_SHAPE, NORM_SHAPE, RmsNorm, RmsNormBackward, SumShares};
+use ferrogemm_kernels::abi::ops::{NORM_BACKWARD_SHAPE, NORM_SHAPE, RmsNorm, RmsNormBackward, RowShape, SumShares};
 
 /// `out = input·weight / √(mean(input²) + epsilon)` along the last axis, in f16, bf16 or f32.
 ///
@@ -120,8 +120,11 @@ impl<'a> Norm<'a> {
         if input.layout.is_empty() {
             return Ok(());
         }
-        let rows = RowSizes::of("input", input)?.share(arrays.map(Strided::of), 0, NORM_SHAPE);
-        let params = RmsNorm { rows, inverse_length: 1.0 / rows.length as f32, epsilon: self.epsilon };
+        // A group is a power of two. With one access more, a row just above such a size needs no group of twice that.
+        let shape = RowShape { accesses: NORM_SHAPE.accesses + usize::from(residual.is_none()), ..NORM_SHAPE };
+        let rows = RowSizes::of("input", input)?.share(arrays.map(Strided::of), 0, shape);
+        let early_ctas = call.limits().multiprocessors * if residual.is_some() { 4 } else { 2 };
+        let params = RmsNorm { rows, early_ctas, inverse_length: 1.0 / rows.length as f32, epsilon: self.epsilon };
         launch(&mut call, kernel, rows::ctas(&rows, NORM_SHAPE), &params)
     }
 

@@ -242,6 +242,7 @@ impl<'a> Request<'a> {
             position_dtype: positions.map_or(DType::I32, |positions| positions.dtype),
             bounds: [rows as u64, capacity as u64],
             fault: call.error_word()?,
+            early_ctas: call.limits().multiprocessors * 2,
             backward: self.backward,
             vector,
             first_ctas: [ctas(1), ctas(2)],

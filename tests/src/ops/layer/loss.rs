@@ -11,7 +11,10 @@ pub fn cases() -> Vec<Case> {
         a_row_longer_than_shared_memory,
         infinities_and_nan,
         a_bad_label_is_reported,
+        a_check_finds_a_bad_label_with_no_wait,
         chunks_add_up_to_the_whole,
+        powers_stand_in_for_logits_of_any_size,
+        powers_report_a_bad_label,
         no_tokens_have_no_gradient,
         bad_arguments_are_refused,
     ];
@@ -111,6 +114,17 @@ fn a_bad_label_is_reported(gpu: &Gpu) -> Outcome {
     Ok(())
 }
 
+fn a_check_finds_a_bad_label_with_no_wait(gpu: &Gpu) -> Outcome {
+    let stream = gpu.stream()?;
+    let (logits, labels, mut losses) = (stream.upload(&[3f32; 2])?, stream.upload(&[2])?, stream.zeros(1)?);
+    stream.check()?;
+    ops::cross_entropy(&stream, logits.view([1, 2])?, labels.view([1])?, IGNORED, losses.view_mut([1])?)?;
+    // This waits, and reports nothing.
+    stream.trim()?;
+    assert!(matches!(stream.check(), Err(Error::BadIndex { index: 2, rows: 2, .. })));
+    Ok(stream.synchronize()?)
+}
+
 fn rescaling<T: Float>(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
     for (layout, factor) in [([9000].into(), -0.3), (Layout::strided([5, 7], [9, 1]), 0.0), ([64].into(), 1.0)] {
@@ -151,6 +165,93 @@ fn chunks_add_up_to_the_whole(gpu: &Gpu) -> Outcome {
         check_near(&stream, &grad_weight, 64.0, |i| {
             (0..tokens).map(|row| (row, i / width, h[row * width + i % width])).fold((0.0, 0.0), add)
         })?;
+    }
+    Ok(())
+}
+
+/// So many that Hopper's product stores powers, and that its last tile is not whole.
+fn many_classes(gpu: &Gpu) -> usize {
+    256 * gpu.multiprocessors() as usize + 136
+}
+
+/// Its logits are exact in f32. Column 0 shifts all of a row's, and column 1 those of one class.
+fn powers_stand_in_for_logits_of_any_size(gpu: &Gpu) -> Outcome {
+    let (stream, tokens, width, classes) = (gpu.stream()?, 27, 72, many_classes(gpu));
+    let small = |index: usize| (noise(index) % 9) as f64 / 8.0 - 0.5;
+    let h = |row: usize, i: usize| match (row % 9, i) {
+        (1, 0) => 36.0,
+        (2, 0) => -200.0,
+        (3, 1) => 300.0,
+        (4, 1) => -300.0,
+        (5, 1) | (0, 1) => 24.0,
+        (6, _) => 64.0 * small(row * width + i),
+        _ => small(row * width + i),
+    };
+    let w = |class: usize, i: usize| match i {
+        0 => 1.0,
+        1 => f64::from(class == classes - 1),
+        _ => small(((class * width + i) << 8) + 255),
+    };
+    // A loss's gradient may be tiny, huge or zero too.
+    let d = |row: usize| [1.5, -1e-30, 0.75, 1e30, 0.0][if row < 18 { row % 2 * 2 } else { row % 5 }] as f32;
+    let matrix = |rows, value: &dyn Fn(usize, usize) -> f64| {
+        Array::new(&stream, [rows, width], bf16::NAN, |i| bf16::from_f64(value(i / width, i % width)))
+    };
+    let (hidden, weight, grad) = (matrix(tokens, &h)?, matrix(classes, &w)?, Array::new(&stream, [tokens], 0.0, d)?);
+    let labels = Array::new(&stream, [tokens], 0, |row| label(row, classes))?;
+    let logit = |row, class| bf16::from_f64((0..width).map(|i| h(row, i) * w(class, i)).sum()).to_f64();
+    let row = |row| reference(&(0..classes).map(|class| logit(row, class)).collect::<Vec<_>>(), label(row, classes));
+    let want: Vec<_> = (0..tokens).map(row).collect();
+    // A chance below 2^-60 may count as none.
+    let add = |(sum, mass): (f64, f64), (row, class, factor): (usize, usize, f64)| {
+        let ((gradient, own_mass), factor) = (want[row].1[class], factor * f64::from(d(row)));
+        (sum + gradient * factor, mass + (own_mass + 2f64.powi(-53)) * factor.abs())
+    };
+    let of_hidden = |i: usize| (0..classes).map(|class| (i / width, class, w(class, i % width))).fold((0.0, 0.0), add);
+    // Two roundings to bf16, in ulps of f32.
+    let ulps = f64::from(bf16::EPSILON.to_f32() / f32::EPSILON);
+
+    // The rows whose gradients are tiny or huge would hide the others in the weight's.
+    let loss = |tokens| -> ferrogemm::Result<_> {
+        let (hidden, labels) = (hidden.view()?.narrow(0, 0, tokens)?, labels.view()?.narrow(0, 0, tokens)?);
+        Ok(LinearCrossEntropy::new(hidden, weight.view()?, labels))
+    };
+    let mut chunk = Array::of_nan(&stream, Layout::strided([15, classes], [classes as isize + 8, 1]))?;
+    let mut losses = [Array::of_nan(&stream, [tokens])?, Array::of_nan(&stream, [tokens])?];
+    let mut wide = Array::<f32>::of_nan(&stream, [tokens, width])?;
+    loss(tokens)?.run(&stream, chunk.view_mut()?, losses[0].view_mut()?)?;
+    let (all, target) = (losses[1].view_mut()?, Some(wide.view_mut()?));
+    loss(tokens)?.run_with_gradients::<_, f32>(&stream, chunk.view_mut()?, all, grad.view()?, target, None)?;
+    losses.iter().try_for_each(|losses| check_near(&stream, losses, 40.0, |row| want[row].0))?;
+    check_near(&stream, &wide, ulps, of_hidden)?;
+
+    let mut grad_hidden = Array::<bf16>::of_nan(&stream, [18, width])?;
+    let mut grad_weight = Array::<f32>::of_nan(&stream, [classes, width])?;
+    let (some, grad) = (losses[1].view_mut()?.narrow(0, 0, 18)?, grad.view()?.narrow(0, 0, 18)?);
+    let targets = (Some(grad_hidden.view_mut()?), Some(grad_weight.view_mut()?));
+    loss(18)?.run_with_gradients(&stream, chunk.view_mut()?, some, grad, targets.0, targets.1)?;
+    check_near(&stream, &grad_hidden, ulps, of_hidden)?;
+    check_near(&stream, &grad_weight, ulps, |i| {
+        (0..18).map(|row| (row, i / width, h(row, i % width))).fold((0.0, 0.0), add)
+    })
+}
+
+/// Neither its row nor an ignored one has a gradient, even with logits that overflow.
+fn powers_report_a_bad_label(gpu: &Gpu) -> Outcome {
+    let (stream, classes) = (gpu.stream()?, many_classes(gpu));
+    let (hidden, weight) = (stream.upload(&[bf16::MAX; 16])?, stream.upload(&vec![bf16::ONE; 8 * classes])?);
+    let (mut chunk, mut losses, one) = (stream.zeros(2 * classes)?, stream.zeros(2)?, stream.upload(&[1f32])?);
+    for bad in [classes as i64, -1, 1 << 32] {
+        let labels = stream.upload(&[bad, IGNORED])?;
+        let mut grad_hidden = Array::<f32>::of_nan(&stream, [2, 8])?;
+        let mut grad_weight = Array::<f32>::of_nan(&stream, [classes, 8])?;
+        let loss = LinearCrossEntropy::new(hidden.view([2, 8])?, weight.view([classes, 8])?, labels.view([2])?);
+        let (chunk, both) = (chunk.view_mut([2, classes])?, losses.view_mut([2])?);
+        let targets = (Some(grad_hidden.view_mut()?), Some(grad_weight.view_mut()?));
+        loss.run_with_gradients(&stream, chunk, both, one.view([1])?, targets.0, targets.1)?;
+        assert!(matches!(stream.synchronize(), Err(Error::BadIndex { index, .. }) if index == bad));
+        assert!(matches!(stream.download(&losses)?[..], [bad, 0.0] if bad.is_nan()));
+        [grad_hidden, grad_weight].iter().try_for_each(|grad| check_near(&stream, grad, 0.0, |_| term(0.0)))?;
     }
     Ok(())
 }

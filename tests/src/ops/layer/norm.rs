@@ -91,7 +91,7 @@ fn any_layout<T: Float>(gpu: &Gpu) -> Outcome {
 /// No rows; a row for a thread, for a few and for several warps; and rows of several batches, in vectors and not.
 fn rows_of_each_length<T: Float>(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
-    for sizes in [[0, 8], [3, 0], [2100, 1], [70, 128], [19, 2048], [5, 8200], [6, 1031]] {
+    for sizes in [[0, 8], [3, 0], [2100, 1], [70, 128], [19, 2048], [9, 1288], [5, 8200], [2, 14344], [6, 1031]] {
         check_forward::<T>(&stream, sizes.into(), sizes.into())?;
         check_backward::<T>(&stream, sizes.into(), sizes.into(), true)?;
     }
@@ -106,7 +106,7 @@ fn the_gradient_needs_little_scratch(gpu: &Gpu) -> Outcome {
 
 fn a_models_size(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
-    [[1100, 2048], [300, 8200]].into_iter().try_for_each(|sizes| {
+    [[1100, 2048], [1500, 2304], [300, 8200]].into_iter().try_for_each(|sizes| {
         check_forward::<bf16>(&stream, sizes.into(), sizes.into())?;
         check_backward::<bf16>(&stream, sizes.into(), sizes.into(), true)
     })
