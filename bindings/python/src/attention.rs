@@ -92,7 +92,7 @@ pub fn attention(
     out: Operand,
     lse: Optional,
 ) -> Result<()> {
-    let queue = stream.get().queue();
+    let queue = stream.get().queue()?;
     stream.py().detach(|| inputs.run(queue, settings, &out, lse.as_ref()))
 }
 
@@ -106,7 +106,7 @@ pub fn attention_backward(
     gradients: (Operand, Operand, Operand, Optional, Optional),
 ) -> Result<()> {
     let ((out, lse, grad, grad_lse), (of_query, of_key, of_value, of_mask, of_sinks)) = (results, gradients);
-    let queue = stream.get().queue();
+    let queue = stream.get().queue()?;
     stream.py().detach(|| {
         by_query!(&inputs.0, |T| {
             let attention = inputs.request::<T>(settings)?;

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 /// Lets go of the GIL, and evaluates `$body` with `$type` as the type that the operand holds.
 macro_rules! for_floats {
     ($stream:ident, $operand:ident as $name:literal, |$type:ident| $body:expr) => {{
-        let (py, $stream) = ($stream.py(), $stream.get().queue());
+        let (py, $stream) = ($stream.py(), $stream.get().queue()?);
         py.detach(|| {
             Ok(by_type!($operand as $name:
                 f16 => { type $type = f16; $body },

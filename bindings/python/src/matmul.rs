@@ -69,7 +69,7 @@ pub fn matmul(
     options: Options,
     explains: bool,
 ) -> Result<Option<String>> {
-    let (queue, (a, b, bias)) = (stream.get().queue(), inputs);
+    let (queue, (a, b, bias)) = (stream.get().queue()?, inputs);
     stream.py().detach(|| serve(queue, (&a, &b, bias.as_ref()), extras.as_ref(), &out, options, explains))
 }
 
@@ -83,7 +83,7 @@ pub fn complex_matmul(
     precision: &str,
     explains: bool,
 ) -> Result<Option<String>> {
-    let (queue, ((a, of_a), (b, of_b))) = (stream.get().queue(), inputs);
+    let (queue, ((a, of_a), (b, of_b))) = (stream.get().queue()?, inputs);
     let ([alpha, beta], precision) =
         (factors.map(|(re, im)| Complex::new(re, im)), choose("precision", precision, &PRECISIONS)?);
     stream.py().detach(|| {

@@ -27,6 +27,16 @@ impl FromPyObject<'_, '_> for Operand {
     }
 }
 
+/// The layout that two lists of DLPack's describe.
+pub fn layout_from(shape: &[i64], strides: &[i64]) -> Option<Layout> {
+    let (mut sizes, mut steps) = ([0; MOST_AXES], [0; MOST_AXES]);
+    let (sizes, steps) = (sizes.get_mut(..shape.len())?, steps.get_mut(..shape.len())?);
+    for axis in 0..shape.len() {
+        (sizes[axis], steps[axis]) = (shape[axis].try_into().ok()?, strides[axis].try_into().ok()?);
+    }
+    Some(Layout::strided(&*sizes, &*steps))
+}
+
 /// The layout that two tuples describe. This allocates nothing.
 pub fn layout_of(shape: &Bound<PyAny>, strides: &Bound<PyAny>) -> PyResult<Layout> {
     let (shape, strides) = (shape.cast::<PyTuple>()?, strides.cast::<PyTuple>()?);
@@ -46,6 +56,12 @@ pub fn layout_of(shape: &Bound<PyAny>, strides: &Bound<PyAny>) -> PyResult<Layou
 pub struct DType {
     name: &'static str,
     bytes: usize,
+}
+
+impl DType {
+    pub const fn of<T: Named>() -> Self {
+        Self { name: T::NAME, bytes: size_of::<T>() }
+    }
 }
 
 impl FromPyObject<'_, '_> for DType {
@@ -150,7 +166,7 @@ pub trait Named {
 
 macro_rules! names {
     ($($type:ty => $name:literal),*) => {
-        const DTYPES: &[DType] = &[$(DType { name: $name, bytes: size_of::<$type>() }),*];
+        const DTYPES: &[DType] = &[$(DType::of::<$type>()),*];
 
         $(impl Named for $type {
             const NAME: &str = $name;

@@ -71,15 +71,18 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn queue(&self) -> &ferrogemm::Stream {
-        &self.queue
+    /// Where a call queues its work. A stream's own library waits for it without us, so this is where a bad index
+    /// that an earlier kernel found becomes an error.
+    pub fn queue(&self) -> Result<&ferrogemm::Stream> {
+        self.queue.check()?;
+        Ok(&self.queue)
     }
 
     fn lend(
         this: Bound<Self>,
         make: impl FnOnce(&ferrogemm::Stream) -> ferrogemm::Result<Buffer<u8>> + Send,
     ) -> Result<Memory> {
-        let queue = this.get().queue();
+        let queue = this.get().queue()?;
         let (buffer, address) = this.py().detach(|| -> Result<_> {
             let mut buffer = make(queue)?;
             let len = buffer.len();
@@ -142,7 +145,7 @@ pub struct Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let (is_large, queue) = (self.buffer.len() >= LARGE_BYTES, self.stream.get().queue());
+        let (is_large, queue) = (self.buffer.len() >= LARGE_BYTES, &self.stream.get().queue);
         // SAFETY: the field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.buffer) };
         if is_large {

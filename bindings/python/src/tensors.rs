@@ -4,6 +4,7 @@
 //! code in between. It declines whatever is unusual, and the package then takes its general way, which also words errors.
 
 use crate::attention::Inputs;
+use crate::dlpack::Exchange;
 use crate::error::Result;
 use crate::matmul::{Options, multiply};
 use crate::operand::{Operand, layout_of, with_view};
@@ -19,6 +20,8 @@ type Tensor<'py> = Bound<'py, PyAny>;
 /// What the short cut needs of PyTorch.
 #[pyclass(frozen, module = "ferrogemm._native")]
 pub struct Tensors {
+    /// PyTorch has had this since 2.10. Without it, a tensor's attributes are read.
+    exchange: Option<Exchange>,
     /// The name of each type whose product has the same type.
     dtypes: Py<PyDict>,
     /// From a GPU's number to the handle of its current stream.
@@ -35,13 +38,31 @@ pub struct Tensors {
 impl Tensors {
     #[new]
     fn new(
+        py: Python,
+        plain_types: Vec<Py<PyAny>>,
         dtypes: Py<PyDict>,
         current_handle: Py<PyAny>,
         borrow: Py<PyAny>,
         current_device: Py<PyAny>,
         allocate: Py<PyAny>,
     ) -> Self {
-        Self { dtypes, current_handle, borrow, current_device, allocate }
+        Self { exchange: Exchange::of(py, plain_types), dtypes, current_handle, borrow, current_device, allocate }
+    }
+
+    /// Whether it can tell at once that all which are given are plain and dense. Most that hold floats on a GPU are.
+    fn are_plain(&self, tensors: &Bound<PyTuple>) -> bool {
+        self.exchange.as_ref().is_some_and(|exchange| {
+            let is_plain = |tensor: &Tensor| exchange.read(tensor).is_some_and(|(_, operand)| operand.address != 0);
+            tensors.iter_borrowed().all(|tensor| tensor.is_none() || is_plain(&tensor))
+        })
+    }
+
+    /// The fields of the package's `Operand`, for a tensor that the short cut could read on this GPU.
+    fn describe<'py>(&self, tensor: &Tensor<'py>, device: usize) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let (py, mut reader) = (tensor.py(), Reader { tensors: self, device: Some(device) });
+        let Some(operand) = reader.read(tensor) else { return Ok(None) };
+        let (sizes, strides) = (PyTuple::new(py, operand.layout.sizes())?, PyTuple::new(py, operand.layout.strides())?);
+        (operand.address, operand.dtype(), sizes, strides).into_pyobject(py).map(Some)
     }
 
     /// The product of `a` and a matrix `b`, or if it is `transposed` that of `a` and `bᵀ`, as a new tensor.
@@ -66,7 +87,7 @@ impl Tensors {
         }
         let (result, out) = reader.empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
         let stream = reader.stream(a.py())?;
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         a.py().detach(|| multiply(queue, &left, &right, bias.as_ref(), &out, options))?;
         Ok(Some(result))
     }
@@ -92,7 +113,7 @@ impl Tensors {
         };
         let (result, out) = reader.empty(a, &left, Layout::packed(&[batch, &[n]].concat()[..]))?;
         let stream = reader.stream(a.py())?;
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         a.py().detach(|| b.serve(queue, (&left, gate), &(bias, residual, None), &out, options, false))?;
         Ok(Some(result))
     }
@@ -116,7 +137,7 @@ impl Tensors {
             return Ok(false);
         }
         let stream = reader.stream(py)?;
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         py.detach(|| multiply(queue, &a, &b, bias.as_ref(), &out, options))?;
         Ok(true)
     }
@@ -153,7 +174,7 @@ impl Tensors {
             [for_a.transpose()?.unzip(), for_b.transpose()?.unzip(), for_bias.transpose()?.unzip()];
 
         let stream = reader.stream(grad.py())?;
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         grad.py().detach(|| -> Result<()> {
             if let Some((b, out)) = b.zip(for_a) {
                 multiply(queue, &whole, &b.with_layout(b.layout.t()), None, &out, options)?;
@@ -199,7 +220,7 @@ impl Tensors {
         };
         let (result, out) = reader.empty(&inputs.0, &q, layout)?;
         let (stream, settings) = (reader.stream(py)?, (scale, None, is_causal.then_some(0), None, 0.0));
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         py.detach(|| Inputs::plain(q, k, v).run(queue, settings, &out, None))?;
         Ok(Some(result))
     }
@@ -215,18 +236,26 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Describes a dense tensor of floats, if it lies on the same GPU as the others.
     fn read(&mut self, tensor: &Tensor) -> Option<Operand> {
+        let (device, operand) = match &self.tensors.exchange {
+            Some(exchange) => exchange.read(tensor)?,
+            None => self.by_attributes(tensor)?,
+        };
+        // A tensor of zeros may have no memory, and that of a negated view holds the wrong signs.
+        let is_as_stored = (operand.address != 0 || operand.layout.is_empty())
+            && !tensor.call_method0(intern!(tensor.py(), "is_neg")).ok()?.is_truthy().ok()?;
+        (is_as_stored && *self.device.get_or_insert(device) == device).then_some(operand)
+    }
+
+    fn by_attributes(&self, tensor: &Tensor) -> Option<(usize, Operand)> {
         let py = tensor.py();
         let (field, call) = (|name| tensor.getattr(name).ok(), |name| tensor.call_method0(name).ok());
-        if !field(intern!(py, "is_cuda"))?.is_truthy().ok()? || call(intern!(py, "is_neg"))?.is_truthy().ok()? {
+        if !field(intern!(py, "is_cuda"))?.is_truthy().ok()? {
             return None;
         }
         let device = call(intern!(py, "get_device"))?.extract().ok()?;
         let dtype = self.tensors.dtypes.bind(py).get_item(field(intern!(py, "dtype"))?).ok()??.extract().ok()?;
         let layout = layout_of(&field(intern!(py, "shape"))?, &call(intern!(py, "stride"))?).ok()?;
-        // A tensor of zeros may have no memory.
-        let address =
-            call(intern!(py, "data_ptr"))?.extract().ok().filter(|&address| address != 0 || layout.is_empty())?;
-        (*self.device.get_or_insert(device) == device).then_some(Operand { address, dtype, layout })
+        Some((device, Operand { address: call(intern!(py, "data_ptr"))?.extract().ok()?, dtype, layout }))
     }
 
     /// Reads a tensor that may be left out.

@@ -22,7 +22,7 @@ impl Weights {
         stream: &Bound<Stream>,
         make: impl FnOnce(&ferrogemm::Stream) -> Result<ferrogemm::Weights> + Send,
     ) -> Result<Self> {
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         stream.py().detach(|| make(queue)).map(Self)
     }
 
@@ -149,7 +149,7 @@ impl Weights {
     }
 
     fn dequantize(&self, stream: &Bound<Stream>, out: Operand) -> Result<()> {
-        let queue = stream.get().queue();
+        let queue = stream.get().queue()?;
         stream
             .py()
             .detach(|| with_view!(out.view_mut("out") in [f16, bf16, f32], |out| Ok(self.0.dequantize(queue, out)?)))
@@ -164,7 +164,7 @@ impl Weights {
         options: Options,
         explains: bool,
     ) -> Result<Option<String>> {
-        let (queue, inputs) = (stream.get().queue(), (&inputs.0, inputs.1.as_ref().map(Py::get)));
+        let (queue, inputs) = (stream.get().queue()?, (&inputs.0, inputs.1.as_ref().map(Py::get)));
         stream.py().detach(|| self.serve(queue, inputs, &terms, &out, options, explains))
     }
 }

@@ -187,7 +187,7 @@ def test_mixed_types_are_promoted(device):
 
 
 def test_the_loss_adds_up_its_chunks_and_runs_backward_twice(device, monkeypatch):
-    monkeypatch.setattr(_loss, "_chunk_rows", lambda tokens: 5)
+    monkeypatch.setattr(_loss, "_chunk_rows", lambda tokens, width: 5)
     (ours, stock, _), inputs = CASES["loss_mean"], draw("loss_mean", device)
     loss, want = -2.5 * ours(*inputs), both_passes(stock, exact(inputs))[1:]
     for _ in range(2):

@@ -33,9 +33,44 @@ def run_alone(script):
     assert "Exception ignored" not in done.stderr, done.stderr
 
 
-def test_scratch_comes_from_pytorch_and_goes_with_its_cache():
+# Forks for each script that it is sent. The child ends as a whole program does, and its output goes to a file.
+FORKER = """
+    import ast, os, sys, torch, ferrogemm.torch
+
+    for line in sys.stdin:
+        script, log = ast.literal_eval(line)
+        if os.fork() == 0:
+            output = os.open(log, os.O_WRONLY | os.O_CREAT)
+            os.dup2(output, 1), os.dup2(output, 2)
+            exec(script, {})
+            break
+        print(os.wait()[1], flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def forker():
     need_torch_on_gpu()
-    run_alone("""
+    command = [sys.executable, "-c", textwrap.dedent(FORKER)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
+
+
+@pytest.fixture
+def run_with_torch(forker, tmp_path):
+    """As `run_alone`. PyTorch takes seconds to import, so these processes are forks of one that has done only that."""
+
+    def run(script):
+        log = tmp_path / "log"
+        print(repr((textwrap.dedent(script), str(log))), file=forker.stdin, flush=True)
+        assert forker.stdout.readline() == "0\n", log.read_text()
+        assert "Exception ignored" not in log.read_text(), log.read_text()
+
+    return run
+
+
+def test_scratch_comes_from_pytorch_and_goes_with_its_cache(run_with_torch):
+    run_with_torch("""
         import torch, ferrogemm
         from ferrogemm._streams import gpu
 
@@ -78,9 +113,8 @@ def test_scratch_comes_from_cupy():
 @pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it takes the whole GPU, so it must run alone")
 @pytest.mark.parametrize("cached_bytes", [1 << 30, 0])
 @pytest.mark.parametrize("is_first_call", [False, True])
-def test_a_full_gpu_still_multiplies(cached_bytes, is_first_call):
-    need_torch_on_gpu()
-    run_alone(f"""
+def test_a_full_gpu_still_multiplies(run_with_torch, cached_bytes, is_first_call):
+    run_with_torch(f"""
         import torch, ferrogemm
 
         a = torch.ones(4095, 4095, device="cuda", dtype=torch.bfloat16)
@@ -107,9 +141,8 @@ def test_a_full_gpu_still_multiplies(cached_bytes, is_first_call):
     """)
 
 
-def test_the_first_call_may_come_inside_a_pytorch_graph():
-    need_torch_on_gpu()
-    run_alone("""
+def test_the_first_call_may_come_inside_a_pytorch_graph(run_with_torch):
+    run_with_torch("""
         import torch, ferrogemm
 
         shapes = (1023, 1023), (32, 16384)
@@ -142,9 +175,8 @@ def test_the_first_call_may_come_inside_a_cupy_graph():
 
 
 @pytest.mark.parametrize("first_use", ["ferrogemm.matmul(a, a)", "import torch; torch.ones(1, device='cuda')"])
-def test_a_forked_child_is_told_to_spawn(first_use):
-    need_torch_on_gpu()
-    run_alone(f"""
+def test_a_forked_child_is_told_to_spawn(run_with_torch, first_use):
+    run_with_torch(f"""
         import os, numpy, ferrogemm
 
         a = numpy.ones((2, 2))

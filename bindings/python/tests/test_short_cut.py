@@ -50,7 +50,11 @@ def allocate(shape, strides, dtype):
 def short_cut(current_device):
     streams = lambda device: 0, lambda device, handle: own_stream(None)
     return Tensors(
-        {np.dtype("float32"): "float32"}, *streams, lambda: current_device, None if current_device else allocate
+        [Tensor],
+        {np.dtype("float32"): "float32"},
+        *streams,
+        lambda: current_device,
+        None if current_device else allocate,
     )
 
 
@@ -60,6 +64,12 @@ SHORT_CUT = short_cut(0)
 def test_a_result_is_made_on_its_operands_gpu_not_the_current_one():
     a = Tensor(np.arange(6, dtype=np.float32).reshape(2, 3))
     assert_array_equal(short_cut(1).product(a, a, None, DOUBLED, True).numpy(), 2 * a.array @ a.array.T)
+
+
+def test_a_tensor_is_described_on_its_own_gpu_only():
+    a = Tensor(np.ones((2, 3), np.float32).T)
+    assert SHORT_CUT.describe(a, 0) == (a.data_ptr(), "float32", (3, 2), (1, 3))
+    assert SHORT_CUT.describe(a, 1) is None
 
 
 @pytest.mark.parametrize("tokens_first", [False, True])

@@ -105,3 +105,24 @@ def test_cupy_views_run_backwards_and_meet_tensors(torch, random):
     tensor = torch.from_dlpack(a)
     assert_array_equal(library.get(matmul(a, tensor)), values @ values)
     assert torch.equal(matmul(tensor, a), tensor @ tensor)
+
+
+@pytest.mark.parametrize("bad", [-1, 19, 2**32])
+def test_a_bad_label_fails_the_next_call_once(torch, bad):
+    from ferrogemm.torch import linear_cross_entropy
+
+    hidden, weight = integers(torch, 4, 16).bfloat16().requires_grad_(), integers(torch, 19, 16).bfloat16()
+    loss = linear_cross_entropy(hidden, weight, torch.tensor([0, bad, -100, 18], device="cuda"))
+    assert loss.isnan()
+    with pytest.raises(RuntimeError, match=r"skipped the index .* below 19"):
+        loss.backward()
+    assert linear_cross_entropy(hidden, weight, torch.tensor([0, 1, -100, 18], device="cuda")).isfinite()
+
+
+def test_a_bad_size_fails_the_next_call_once(torch):
+    a = integers(torch, 16, 16).bfloat16()
+    matmul(a, a[None], groups=torch.tensor([17], device="cuda"), out=torch.empty_like(a))
+    torch.cuda.synchronize()
+    with pytest.raises(RuntimeError, match="the size 17"):
+        matmul(a, a)
+    assert torch.equal(matmul(a, a), a @ a)

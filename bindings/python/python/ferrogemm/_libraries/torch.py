@@ -12,6 +12,7 @@ from .._operand import DTYPES, Operand, Shape, unknown_dtype
 from .._streams import Allocator, borrow, own_stream
 from .call import Call, other_device
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
 
@@ -47,6 +48,7 @@ def borrowed_stream(device: int, handle: int) -> Stream:
 
 
 SHORT_CUT = Tensors(
+    PLAIN_TYPES,
     {TORCH_DTYPES[name]: name for name in ("float16", "bfloat16", "float32", "float64")},
     _current_handle,
     borrowed_stream,
@@ -67,12 +69,16 @@ class TorchCall(Call):
     def place(self, first: torch.Tensor) -> tuple[Stream, bool]:
         self.device = device = first.device
         if first.is_cuda:
-            return borrowed_stream(device.index, _current_handle(device.index)), False
+            self.gpu = gpu = device.index
+            return borrowed_stream(gpu, _current_handle(gpu)), False
         if first.is_cpu:
             return own_stream(None), True
         raise ValueError(f"the first array is on {device}; it must be on an NVIDIA GPU or the host")
 
     def describe(self, name: str, array: torch.Tensor, writing: bool) -> Operand:
+        if not self.on_host and (fields := SHORT_CUT.describe(array, self.gpu)):
+            self.held.append(array)
+            return tuple.__new__(Operand, fields)
         if array.device != self.device:
             raise other_device(name, array.device, self.device)
         if array.layout is not torch.strided or array.is_nested:

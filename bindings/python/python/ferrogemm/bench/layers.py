@@ -2,7 +2,8 @@
 
 The bound of a norm, a rotary embedding or SwiGLU is the time in which the memory's nominal bandwidth moves each input
 and output once. That of the loss is the time of its three products, in PyTorch or in ferrogemm, whichever is faster.
-A product with SwiGLU inside it stands beside that product and SwiGLU's own kernel.
+A product with SwiGLU inside it stands beside that product and SwiGLU's own kernel. The gradient of all
+experts' weights stands beside `torch._grouped_mm`.
 """
 
 from __future__ import annotations
@@ -169,6 +170,18 @@ def _fused(name: str, is_backward: bool, tokens: int, width: int, columns: int) 
     return Row(name, seconds, peer_seconds, correct)
 
 
+def _experts(name: str, experts: int, tokens: int, outputs: int, inputs: int) -> Row:
+    """The groups are uneven, in the multiples of 8 that PyTorch asks for."""
+    grad, x = _random(tokens, outputs), _random(tokens, inputs)
+    ends = (torch.rand(experts, device="cuda") + 0.25).cumsum(0)
+    ends = (ends / ends[-1] * (tokens // 8)).round().int() * 8
+    sizes = ends.diff(prepend=ends.new_zeros(1))
+    contenders = [lambda _: matmul(grad.T, x, groups=sizes), lambda _: torch._grouped_mm(grad.T, x, ends)]
+    correct = _is_near([contenders[0](0)], [contenders[1](0).float()])
+    seconds, peer_seconds = race(contenders)
+    return Row(name, seconds, peer_seconds, correct)
+
+
 def _cases() -> Iterator[tuple[str, Callable[[], Row]]]:
     """The sizes of Llama-3.2-1B with 8192 tokens, and of Llama-3-8B with 16384."""
     norms, gates = [(8192, 2048), (16384, 4096)], [(8192, 8192), (16384, 14336)]
@@ -191,6 +204,9 @@ def _cases() -> Iterator[tuple[str, Callable[[], Row]]]:
     for sizes in (8192, 2048, 128256), (4096, 4096, 32000):
         name = f"linear_cross_entropy {'x'.join(map(str, sizes))}"
         yield name, partial(_loss, name, *sizes)
+    for experts, *sides in (128, 65536, 1536, 2048), (8, 16384, 14336, 4096):
+        name = f"gradient of {experts} experts {'x'.join(map(str, sides))}"
+        yield name, partial(_experts, name, experts, *sides)
 
 
 def main() -> None:
@@ -203,8 +219,9 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and PyTorch finds none")
     with torch.cuda.stream(torch.cuda.Stream()):
+        torch.manual_seed(0)
         rows = [measure() for measure in chosen]
-    report(torch.cuda.get_device_name(), "the bound, or of the kernels apart,", rows, options.json)
+    report(torch.cuda.get_device_name(), "the bound, the kernels apart or PyTorch", rows, options.json)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from .._api import PLAIN_ATTENTION
 from .._attention import Inputs, Settings, attend, check_cache, check_packed, check_sinks, draw_seed, leading_shape
-from .._libraries.torch import SHORT_CUT
+from .._libraries.torch import PLAIN_TYPES, SHORT_CUT
 from . import _attention_fallback, _attention_passes
 from ._autocast import autocast
-from ._dispatch import LIBRARY, PLAIN_TYPES, is_eager, is_recorded, needs_gradient
+from ._dispatch import LIBRARY, is_eager, is_recorded, needs_gradient
 
 # One way to run a call with four axes.
 Run = Callable[[Inputs, Settings], tuple[Tensor, Tensor]]

@@ -11,7 +11,7 @@ from .. import _native
 from .._attention import Inputs, Settings, queue, read
 from .._libraries.torch import TorchCall
 from . import _attention_fallback
-from ._dispatch import LIBRARY, are_plain, define, is_eager, is_recorded, needs_gradient
+from ._dispatch import are_plain, define, is_eager, is_recorded, needs_gradient, register_gradients
 
 _ARRAYS = len(Inputs._fields)
 # The inputs that have gradients come first: the query, key, value, mask and sinks.
@@ -135,13 +135,6 @@ def _with_pytorch(inputs: Inputs, settings: Settings, grad: Tensor, grad_lse: Te
     return tuple(map(dict(zip(own, found, strict=True)).get, range(_DIFFERENTIABLE)))
 
 
-def _autograd(*arguments: Any) -> Any:
-    if needs_gradient(*arguments[:_ARRAYS]):
-        return _Attention.apply(*arguments)
-    with torch._C._AutoDispatchBelowAutograd():
-        return _FORWARD(*arguments)
-
-
 _SCHEMA = (
     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask, Tensor? sinks, Tensor? key_lengths, Tensor? pages,"
     " Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, Tensor? seed, float? scale, SymInt? before, SymInt? after,"
@@ -155,7 +148,7 @@ _FORWARD = define(
     lambda *arguments: _new_results(_unpack(arguments)[0]),
     _TAGS,
 )
-LIBRARY.impl(_FORWARD, _autograd, "Autograd")
+register_gradients(_FORWARD, _ARRAYS, _Attention.apply)
 _BACKWARD = define(
     f"attention_backward({_SCHEMA}, Tensor result, Tensor lse, Tensor grad, Tensor? grad_lse, bool of_mask,"
     " bool of_sinks) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",

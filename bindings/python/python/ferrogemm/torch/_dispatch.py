@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import (
     _are_functorch_transforms_active,
     _is_torch_function_mode_enabled,
@@ -25,11 +25,15 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from .._libraries.torch import PLAIN_TYPES, SHORT_CUT
+
 LIBRARY = torch.library.Library("ferrogemm", "DEF")
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # What a tracer puts in the place of a plain tensor.
 _TRACED_TYPES = (*PLAIN_TYPES, FakeTensor, FunctionalTensor)
+_are_plain_at_once = SHORT_CUT.are_plain
+# The innermost hooks for saved tensors, or None. PyTorch has had this since 2.8.
+_top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 def is_eager(*tensors: Tensor | None) -> bool:
@@ -44,7 +48,7 @@ def is_eager(*tensors: Tensor | None) -> bool:
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or (_is_torch_function_mode_enabled() and _has_function_mode())
-    ) and are_plain(tensors)
+    ) and (_are_plain_at_once(tensors) or are_plain(tensors))
 
 
 def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
@@ -84,11 +88,16 @@ def _has_function_mode() -> bool:
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    if torch.is_grad_enabled():
+    if is_grad_enabled():
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:
                 return True
     return False
+
+
+def has_saved_tensor_hooks(if_unknown: bool) -> bool:
+    """Whether something, such as a checkpoint, sees the tensors that are saved for the backward pass."""
+    return if_unknown if _top_hooks is None else _top_hooks(True) is not None
 
 
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], tags: tuple[torch.Tag, ...] = ()) -> Any:
@@ -98,3 +107,15 @@ def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], tags:
         LIBRARY.impl(name, run, device)
     torch.library.register_fake(f"ferrogemm::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.ferrogemm, name).default
+
+
+def register_gradients(operator: Any, tensors: int, with_gradients: Callable[..., Any]) -> None:
+    """Gives `with_gradients` the calls in which one of the first `tensors` arguments needs a gradient."""
+
+    def run(*arguments: Any) -> Any:
+        if needs_gradient(*arguments[:tensors]):
+            return with_gradients(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    LIBRARY.impl(operator, run, "Autograd")

@@ -12,7 +12,7 @@ from .._matmul import Extras, Options, multiply, product_dtype, product_shape
 from . import _fallback, _matmul
 from ._autocast import autocast, register_autocast
 from ._composed import compose
-from ._dispatch import LIBRARY, define, is_eager, is_recorded, needs_gradient
+from ._dispatch import define, is_eager, is_recorded, needs_gradient, register_gradients
 from ._gradients import gradients, save
 
 
@@ -35,9 +35,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, option
 def _run_eagerly(*arguments: Any) -> Any:
     if torch._C._is_any_autocast_enabled():
         arguments = _cast(*arguments)
-        with torch._C._DisableAutocast():
-            return (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
-    return (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
+    with torch._C._DisableAutocast():
+        return (_with_gradients if needs_gradient(*arguments[:9]) else _run)(*arguments)
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[Tensor, Tensor, Tensor | None, Extras, Options]:
@@ -84,13 +83,6 @@ def _with_gradients(*arguments: Any) -> Any:
         return _matmul.matmul(a, b, None, None, bare) if groups is None else _ByGroup.apply(a, b, groups, bare)
 
     return compose(product, a, b, bias, activation, extras).to(torch.float32 if is_narrow else a.dtype)
-
-
-def _autograd(*arguments: Any) -> Any:
-    if needs_gradient(*arguments[:9]):
-        return _with_gradients(*arguments)
-    with torch._C._AutoDispatchBelowAutograd():
-        return _OPERATOR(*arguments)
 
 
 def _forward(a: Tensor, b: Tensor, bias: Tensor | None, options: Options, extras: Extras) -> Tensor:
@@ -148,7 +140,7 @@ _TENSORS = (
     " Tensor? scale_b, Tensor? scale_gate"
 )
 _OPERATOR = define(f"fused_matmul({_TENSORS}, float alpha, str activation, str precision) -> Tensor", _run, _fake)
-LIBRARY.impl(_OPERATOR, _autograd, "Autograd")
+register_gradients(_OPERATOR, 9, _with_gradients)
 register_autocast(_OPERATOR, _cast)
 
 _OPERATOR_INTO = define(

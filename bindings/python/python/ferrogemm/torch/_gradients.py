@@ -21,37 +21,54 @@ _THIN = 16
 Matmul = Callable[[Tensor, Tensor, Tensor | None, None, Options], Tensor]
 
 
-def save(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, options: Options, output: Tensor) -> None:
-    """Keeps only the tensors that the wanted gradients need, so that a frozen layer does not hold on to its input."""
-    activation, wants, b_strides = options[2], ctx.needs_input_grad, b.stride()
-    b_is_transposed = len(b_strides) > 1 and b_strides[-2] == 1 and b_strides[-1] != 1
-    ctx.facts = options, a.shape, b.shape, None if bias is None else bias.shape, b_is_transposed
+def save(
+    ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, options: Options, output: Tensor, transposed: bool = False
+) -> None:
+    """Keeps only the tensors that the wanted gradients need, so that a frozen layer does not hold on to its input.
+
+    If `transposed`, the product was that with the matrix `b.T`.
+    """
+    activation, wants = options[2], ctx.needs_input_grad
     left: Tensor | None = a
     right: Tensor | None = b
     extra = bias
     if activation == "identity" or activation == "relu":
         left, right = a if wants[1] else None, b if wants[0] else None
         extra = output if activation == "relu" else None
+    # Reading sizes takes a good part of a small call's time, and those of a linear layer can be worked out later.
+    layouts = None if transposed else (a.shape, b.shape, _is_transposed(b))
+    ctx.facts = options, None if bias is None else bias.shape, layouts
     # These are the orders of PyTorch's `mm` and `addmm`. A checkpoint may run a layer one way and repeat it the other.
-    if bias is None:
-        ctx.save_for_backward(right, left, extra)
-    else:
-        ctx.save_for_backward(left, right, extra)
+    ctx.to_save = (right, left, extra) if bias is None else (left, right, extra)
+
+
+def _is_transposed(b: Tensor) -> bool:
+    strides = b.stride()
+    return len(strides) > 1 and strides[-2] == 1 and strides[-1] != 1
 
 
 def gradients(ctx: Any, grad: Tensor, matmul: Matmul) -> list[Tensor | None]:
     """Those of `a`, `b` and the bias. They are made by `matmul` wherever they may need gradients of their own."""
-    a, b, extra = ctx.saved_tensors
-    if ctx.facts[3] is None:
+    (a, b, extra), (options, bias_shape, layouts) = ctx.saved_tensors, ctx.facts
+    if bias_shape is None:
         a, b = b, a
-    return gradients_of((a, b, extra), ctx.facts, ctx.needs_input_grad, grad, matmul)
+    if layouts is not None:
+        return _gradients_of((a, b, extra), (options, bias_shape, *layouts), ctx.needs_input_grad, grad, matmul)
+    (*rows, n), b = grad.shape, None if b is None else b.t()
+    # Where neither is saved, only the bias gets a gradient.
+    k = a.shape[-1] if a is not None else b.shape[0] if b is not None else 0
+    facts = options, bias_shape, (*rows, k), (k, n), b is None or _is_transposed(b)
+    of_a, of_b, of_bias = _gradients_of((a, b, extra), facts, ctx.needs_input_grad, grad, matmul)
+    # As in the backward pass of a view, a subclass goes no further.
+    with torch._C.DisableTorchFunctionSubclass():
+        return [of_a, None if of_b is None else of_b.t(), of_bias]
 
 
-def gradients_of(
+def _gradients_of(
     saved: tuple[Any, Any, Any], facts: tuple[Any, ...], wants: tuple[bool, ...], grad: Tensor, matmul: Matmul
 ) -> list[Tensor | None]:
     a, b, extra = saved
-    (alpha, _, activation, precision), a_shape, b_shape, bias_shape, b_is_transposed = facts
+    (alpha, _, activation, precision), bias_shape, a_shape, b_shape, b_is_transposed = facts
     wants_a, wants_b, wants_bias = wants[:3]
     is_real = not grad.is_complex()
     if not is_real:

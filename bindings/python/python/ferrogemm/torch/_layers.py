@@ -9,26 +9,25 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .._api import Precision
 from ._autocast import autocast, cast_dtype
-from ._dispatch import LIBRARY, is_eager, is_recorded
+from ._dispatch import LIBRARY, has_saved_tensor_hooks, is_eager, is_recorded
 from ._matmul import eager_linear, eager_product, matmul, recorded_product
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 _MOST_AXES = 8
-# The innermost hooks for saved tensors, or None. PyTorch has had this since 2.8.
-_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, precision: Precision = "full") -> Tensor:
     """`torch.nn.functional.linear`: `input @ weight.T + bias`, with the `precision` of `ferrogemm.matmul`."""
     options = (1.0, 0.0, "identity", precision)
     if is_eager(input, weight, bias):
-        if not torch._C._is_any_autocast_enabled():
+        if not _is_any_autocast_enabled():
             return eager_linear(input, weight, bias, options)
         # Autocast keeps the cast of a weight, but not that of its transpose.
         weight = autocast(weight)
@@ -115,7 +114,7 @@ def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
     # A wrapper may have kept this `forward` since before the layer was restored.
     if not isinstance(layer, Layer) or weight.dim() != 2:
         return None
-    casting = torch._C._is_any_autocast_enabled()
+    casting = _is_any_autocast_enabled()
     if casting:
         dtype = cast_dtype(x)
         agree = cast_dtype(weight) == dtype and (bias is None or cast_dtype(bias) == dtype)
@@ -130,7 +129,7 @@ def serve(layer: torch.nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
 
     # A checkpoint may repeat the call under other modes, so its hooks must see the tensors that PyTorch would save.
     shape = None
-    if _saved_tensor_hooks(True) is not None and x.dim() != 2:
+    if has_saved_tensor_hooks(if_unknown=False) and x.dim() != 2:
         if x.dim() < 2 or not x.is_contiguous():
             return None
         shape, x = x.shape[:-1], x.flatten(0, -2)

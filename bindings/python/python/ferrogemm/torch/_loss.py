@@ -33,7 +33,8 @@ def linear_cross_entropy(
     """`cross_entropy(linear(hidden, weight).float(), labels)`, which holds only a chunk of the logits at a time.
 
     `hidden` has the shape `[..., width]`, `weight` has `[classes, width]`, and `labels` has `[...]`. The result is in
-    float32. On a GPU, a label that is out of range gives the loss NaN.
+    float32. Only the GPU reads the labels. One that is out of range makes the loss NaN, and the first call of ferrogemm
+    after that loss has been computed raises `RuntimeError`.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"`reduction` is {reduction!r}; it must be 'mean', 'sum' or 'none'")
@@ -63,9 +64,12 @@ def _reference(hidden: Tensor, weight: Tensor, labels: Tensor, ignore_index: int
     return torch.nn.functional.cross_entropy(logits, labels.long(), ignore_index=ignore_index, reduction=reduction)
 
 
-def _chunk_rows(tokens: int) -> int:
-    """Each chunk reads and writes the weight's gradient, which takes some thousand rows to hide behind its product."""
-    most = max(min(-(-tokens // 2), _MOST_ROWS), 512)
+def _chunk_rows(tokens: int, width: int) -> int:
+    """Each chunk reads and writes the weight's gradient, which takes some thousand rows to hide behind its product.
+
+    So a chunk may always have half of the weight's size.
+    """
+    most = min(max(-(-tokens // 2), width // 2, 512), _MOST_ROWS)
     chunks = max(-(-tokens // most), 1)
     return max(min(-(-tokens // (256 * chunks)) * 256, tokens), 1)
 
@@ -85,7 +89,7 @@ def _compute(
 ) -> Tensor:
     """Each token's loss. With `grad_losses`, it also writes the gradients that are matrices."""
     tokens, classes = hidden.shape[0], weight.shape[0]
-    chunk = hidden.new_empty(_chunk_rows(tokens), classes + -classes % 64)[:, :classes]
+    chunk = hidden.new_empty(_chunk_rows(*hidden.shape), classes + -classes % 64)[:, :classes]
     losses = hidden.new_empty(tokens, dtype=torch.float32)
     grad_hidden, grad_weight = (gradient if gradient.dim() == 2 else None for gradient in gradients)
     inputs = {"hidden": hidden, "weight": weight, "labels": as_int32(labels), "grad_losses": grad_losses}

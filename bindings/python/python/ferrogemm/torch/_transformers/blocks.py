@@ -17,11 +17,12 @@ from ... import _native
 from ..._api import matmul
 from ..._libraries.torch import TorchCall
 from .. import _steps
+from .._matmul import eager_product
 
 
-def _product(a: Tensor, b: Tensor, **options: Any) -> Tensor:
-    """With an `out`, autocast has no say."""
-    return matmul(a, b, out=a.new_empty(a.shape[0], b.shape[1]), **options)
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """Autocast has no say in it."""
+    return eager_product(a, b, None, (1.0, 0.0, "identity", "full"))
 
 
 def _copy(source: Tensor, target: Tensor) -> None:
