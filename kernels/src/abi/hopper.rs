@@ -70,9 +70,14 @@ const fn in_turn(width: u32, base: Shape) -> Shape {
     Shape { promotion: Some(Promotion { width, sets: 1, a_in_registers: false, k_blocks: 1 }), ..base }
 }
 
-/// With two.
-const fn overlapped(width: u32, a_in_registers: bool, k_blocks: u32) -> Shape {
-    Shape { promotion: Some(Promotion { width, sets: 2, a_in_registers, k_blocks }), ..TWO }
+/// The same for two consumers, which read a into registers.
+const fn from_registers(width: u32) -> Shape {
+    Shape { promotion: Some(Promotion { width, sets: 1, a_in_registers: true, k_blocks: 1 }), ..TWO }
+}
+
+/// With two scratch accumulators.
+const fn overlapped(width: u32, k_blocks: u32) -> Shape {
+    Shape { promotion: Some(Promotion { width, sets: 2, a_in_registers: false, k_blocks }), ..TWO }
 }
 
 /// Many widths, because the number of waves decides most shapes.
@@ -95,7 +100,7 @@ pub static VARIANTS: &[Variant] = variants! {
         Simple Promoting "", 64 x [16], in_turn(16, groups(Groups::Also, ONE));
         Simple Promoting "", 64 x [64], in_turn(64, groups(Groups::Also, ONE));
         Simple Promoting "", 64 x [128], in_turn(128, groups(Groups::Also, ONE));
-        Cooperative Promoting "", 128 x [128], overlapped(128, false, 4);
+        Cooperative Promoting "", 128 x [128], overlapped(128, 4);
         Simple Promoting "_grouped", 128 x [128], in_turn(128, groups(Groups::Only, TWO));
         Simple Promoting "", 128 x [256], in_turn(128, TWO);
         Simple Promoting "_grouped", 128 x [256], in_turn(128, groups(Groups::Only, TWO));
@@ -112,6 +117,6 @@ pub static VARIANTS: &[Variant] = variants! {
     }
     Split "split" {
         Simple Promoting "", 128 x [128], in_turn(128, TWO);
-        Cooperative Promoting "", 128 x [256], overlapped(64, true, 1);
+        Simple Promoting "", 128 x [256], from_registers(128);
     }
 };

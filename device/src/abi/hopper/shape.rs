@@ -172,7 +172,9 @@ impl Shape {
             (1, 32) if matches!(self.formats[0], Format::Int8) => Some([56, 200]),
             (1, _) | (_, ..=32) => None,
             _ if self.gated => Some([56, 224]),
-            (_, 105..=128 | 161..) if matches!(self.groups, Groups::Never) => Some([24, 240]),
+            (_, 105..=128 | 161..) if matches!(self.groups, Groups::Never) && !self.takes_block_scales() => {
+                Some([24, 240])
+            }
             _ => Some([40, 232]),
         }
     }

@@ -5,7 +5,7 @@
 
 use super::format::Format;
 use super::{Config, Consumer};
-use crate::abi::hopper::{Cluster, MOST_STAGES, Params};
+use crate::abi::hopper::{Cluster, MOST_STAGES, Params, Promotion};
 use crate::gemm::split_k;
 use crate::number::Summand;
 use crate::ptx::mbarrier::Mbarrier;
@@ -58,6 +58,10 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
         let sums = core::slice::from_raw_parts_mut(sums.as_mut_ptr().cast::<<C::A as Format>::Sum>(), sums.len());
         match is_in_cluster::<C>(p) {
             true => in_cluster(p, me.tile_warp, sums),
+            // The tree's loop would cost these tiles their uniform registers, whatever follows it.
+            false if const { matches!(C::SHAPE.promotion, Some(Promotion { sets: 2, .. })) } => {
+                split_k::reduce(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums)
+            }
             false => split_k::reduce_in_tree(&p.gemm.scheduler, &item(), warp, p.multicast_ctas * warps, sums),
         }
     };

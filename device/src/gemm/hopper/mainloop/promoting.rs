@@ -66,7 +66,7 @@ impl<
 
     #[inline(always)]
     fn new(p: &'a Params, me: Consumer) -> Self {
-        const { assert!(Self::PLAN.k_blocks == 1 || !Self::PLAN.a_in_registers, "registers hold one k-block of a") };
+        const { assert!(Self::PLAN.sets == 1 || !Self::PLAN.a_in_registers, "two scratches leave no room for a") };
         Self { p, me, lane: warp::lane_here(), types: PhantomData }
     }
 
@@ -95,7 +95,7 @@ impl<
 
     /// With one scratch accumulator, a consumer multiplies and promotes in turn, and two fill each other's gaps. Left
     /// alone they drift into step, and wait together. So both come to a barrier on every k-block: the first having
-    /// queued its last chunk, and the second shortly before its first. Just where is a matter of measurement.
+    /// queued its last chunk, and the second once its first is done. Just where is a matter of measurement.
     ///
     /// Whatever else a k-block needs is done while a chunk is being multiplied, and so the loop turns over there.
     ///
@@ -115,13 +115,14 @@ impl<
                     ORDERING.get(0).sync_if(points >> (3 * chunk + point) & 1 != 0);
                 }
             };
-            let start = |stage: &Full<C>, chunk: usize, scratch: &mut Fragment<64, CHUNK>| {
+            let start = |stage: &Full<C>, a, chunk: usize, scratch: &mut Fragment<64, CHUNK>| {
                 order(chunk, 0);
-                self.start(stage, None, chunk, scratch);
+                self.start(stage, a, chunk, scratch);
                 order(chunk, 1);
             };
             let mut stage = ring.wait();
-            start(&stage, 0, &mut scratch);
+            let mut a = self.read_a(&stage);
+            start(&stage, a, 0, &mut scratch);
             loop {
                 float::keep_rolled();
                 let scales = self.scales(&stage);
@@ -129,7 +130,7 @@ impl<
                     warpgroup::wait::<0>();
                     order(chunk, 2);
                     self.promote(&stage, &scales, chunk, &mut scratch, totals);
-                    start(&stage, chunk + 1, &mut scratch);
+                    start(&stage, a, chunk + 1, &mut scratch);
                 }
                 left -= 1;
                 if left == 0 {
@@ -138,9 +139,10 @@ impl<
                 }
                 let next = ring.wait();
                 warpgroup::wait::<0>();
+                a = self.read_a(&next);
                 self.promote(&stage, &scales, last, &mut scratch, totals);
                 stage = next;
-                start(&stage, 0, &mut scratch);
+                start(&stage, a, 0, &mut scratch);
             }
         }
     }
@@ -161,15 +163,14 @@ impl<
         let place = |index: usize| (index / Self::COUNT % 2, index % Self::COUNT);
         // SAFETY: the whole warpgroup is here. Each chunk is of a full stage, and is promoted after a wait that covers it.
         unsafe {
-            let (mut stages, mut scales, mut a) = ([ring.peek(), ring.peek()], [StageScales::ONES; 2], None);
+            let (mut stages, mut scales) = ([ring.peek(), ring.peek()], [StageScales::ONES; 2]);
             for index in 0..k_blocks * Self::COUNT + 1 {
                 let (more, (k_block, chunk)) = (index < k_blocks * Self::COUNT, place(index));
                 if more && chunk == 0 {
                     stages[k_block] = ring.wait();
-                    a = Self::PLAN.a_in_registers.then(|| self.read_a(&stages[k_block]));
                 }
                 if more {
-                    self.start(&stages[k_block], a, chunk, &mut scratch[index % 2]);
+                    self.start(&stages[k_block], None, chunk, &mut scratch[index % 2]);
                 }
                 if more && chunk == 0 {
                     scales[k_block] = self.scales(&stages[k_block]);
@@ -195,15 +196,15 @@ impl<
         unsafe { StageScales::load::<C, BY_COLUMN>(self.p, stage, self.me.row, self.lane) }
     }
 
-    /// This thread's share of a, for each 32 bytes of k.
+    /// This thread's share of a, for each 32 bytes of k, if that goes through registers.
     ///
     /// # Safety
     /// The whole warp calls it, before the stage is released.
     #[inline(always)]
-    unsafe fn read_a(&self, stage: &Full<C>) -> [Words; 4] {
+    unsafe fn read_a(&self, stage: &Full<C>) -> Option<[Words; 4]> {
         let (a, row) = (SharedTile::<A::Element, 128, K>::at(stage.tiles().a), self.me.row);
         // SAFETY: the whole warp is here, and the stage is full.
-        [0, 1, 2, 3].map(|step| unsafe { a.read_square(row, step, self.lane) })
+        Self::PLAN.a_in_registers.then(|| [0, 1, 2, 3].map(|step| unsafe { a.read_square(row, step, self.lane) }))
     }
 
     /// Queues a chunk of a full stage, as one group.

@@ -30,25 +30,26 @@ fn of_stage(p: &Params, stage: u32) -> u32 {
 pub unsafe fn fetch<C: Config>(p: &Params, stage: &Empty<Stage<C>>, batch: [u32; 2], corner: [u32; 2], k_block: u32) {
     const { assert!(!C::SHAPE.takes_block_scales() || C::SHAPE.width.is_power_of_two(), "tiles straddle blocks") };
     let lane = warp::lane_here();
-    for which in 0..2 {
+    // Unrolled, as the stage is not full before these have been issued and have landed.
+    let copy = |which: usize, count: u32, spacing: u32| {
         let scale = &p.gemm.scales[which];
-        let (count, spacing) = match which {
-            0 => (C::SHAPE.rows, 1),
-            _ if C::SHAPE.can_scale_columns() && p.scales_by_column != 0 => (C::SHAPE.width, 1),
-            _ => (2, SCALE_BLOCK),
-        };
-        let (first, to) =
-            (scale.matrix.at(batch, 0, k_block), of_stage(p, stage.index()) + which as u32 * 4 * C::SHAPE.rows);
-        let mut index = lane;
-        while index < count && scale.is_given() {
-            float::keep_rolled();
-            let row = ((corner[which] + index * spacing) >> scale.shift).min(scale.last);
-            let from = first.wrapping_add(u64::from(row).wrapping_mul(scale.matrix.row_stride as u64));
-            let place = if which == 0 { index & !15 | index << 1 & 14 | index >> 3 & 1 } else { index };
-            // SAFETY: the scale exists, and the place is the stage's.
-            unsafe { async_copy::start_word(to + 4 * place, from) };
-            index += 32;
+        let place = if which == 0 { lane & 16 | lane << 1 & 14 | lane >> 3 & 1 } else { C::SHAPE.rows + lane };
+        let (first, to) = (scale.matrix.at(batch, 0, k_block), of_stage(p, stage.index()) + 4 * place);
+        // Hidden, or each row's offset would be held throughout a tile, in more registers than a producer has.
+        let own = float::hidden(corner[which]) + lane * spacing;
+        if scale.is_given() && lane < count {
+            for index in (0..count.div_ceil(32)).map(|turn| 32 * turn) {
+                let row = ((own + index * spacing) >> scale.shift).min(scale.last);
+                let from = first.wrapping_add(u64::from(row).wrapping_mul(scale.matrix.row_stride as u64));
+                // SAFETY: the scale exists, and the place is the stage's.
+                unsafe { async_copy::start_word(to + 4 * index, from) };
+            }
         }
+    };
+    copy(0, C::SHAPE.rows, 1);
+    match C::SHAPE.can_scale_columns() && p.scales_by_column != 0 {
+        true => copy(1, C::SHAPE.width, 1),
+        false => copy(1, 2, SCALE_BLOCK),
     }
     // SAFETY: the barrier counts on an arrival from each lane.
     unsafe { stage.barrier().arrive_after_copies() };
