@@ -22,10 +22,11 @@ pub const FORMATS: [(&str, usize); 9] = [
     ("int8", 1),
 ];
 
-/// The other words of a line. `_t` marks a column-major matrix, `cold` weights that are not in L2, and
-/// `portable` a product that is kept from the kernels that only Hopper runs.
+/// The other words of a line. `_t` marks a column-major matrix, `one_a` a batch that shares its A, `cold` weights that
+/// are not in L2, and `portable` a product that is kept from the kernels that only Hopper runs.
 const WORDS: &str = "m n k batch groups a_t b_t out_t f32_out beta bias residual gate relu gelu gelu_tanh silu \
-    tensor_scales row_scales block_scales cold portable heads kv_heads queries keys size causal window lengths page";
+    tensor_scales row_scales block_scales one_a cold portable heads kv_heads queries keys size causal window \
+    lengths page";
 
 /// The side of a block of elements that share a scale.
 const BLOCK: usize = 128;
@@ -161,7 +162,8 @@ impl Views<'_> {
         ];
         let precisions =
             [("split", Precision::Split), ("tf32", Precision::Tf32), ("fp8_fast", Precision::FastAccumulation)];
-        let mut gemm = Gemm::new(self.view::<A>(a, matrices(w.batch(), m, k, "a_t"))?, self.view::<A>(b, of_b)?)
+        let of_a = matrices(if w.has("one_a") { 1 } else { w.batch() }, m, k, "a_t");
+        let mut gemm = Gemm::new(self.view::<A>(a, of_a)?, self.view::<A>(b, of_b)?)
             .beta(w.get("beta") as f64 / 2.0)
             .activation(activations.iter().find(|(word, _)| w.has(word)).map(|found| found.1).unwrap_or_default())
             .precision(precisions.iter().find(|(name, _)| *name == w.format).map(|found| found.1).unwrap_or_default());

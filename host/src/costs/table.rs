@@ -359,7 +359,7 @@ super::costs! {
         /// What the TMA's producer takes for a box.
         tma_box: Clocks = 93.7,
         /// From the release of a stage until it is full again, from L2.
-        refill: Clocks = 961.0,
+        refill: Clocks = 1350.0,
         /// What that takes longer from memory.
         refill_from_memory: Clocks = 184.0,
         /// A k-block's barrier, without the TMA.
@@ -423,11 +423,13 @@ super::costs! {
         /// L1's time for each cache line of a load.
         load_line: Clocks = 0.616,
         /// Its time for each sector of a store.
-        store_sector: Clocks = 1.38,
+        store_sector: Clocks = 0.507,
+        /// What each of its cache lines adds to that.
+        store_line: Clocks = 1.83,
         /// The sectors that come from L2, against those that a CTA needs.
         fetched: Factor = 5.0,
         /// What a sector that is written costs L2, against a tiled kernel's.
-        written: Factor = 0.201,
+        written: Factor = 0.399,
         /// The wait for a tile's start and end.
         tile_latency: Clocks = 29.0,
         /// What each of its instructions adds to that.
@@ -435,7 +437,7 @@ super::costs! {
         /// What L1 adds, against its own time.
         l1_latency: Factor = 6.05,
         /// The wait for a round from L2.
-        l2_latency: Clocks = 334.0,
+        l2_latency: Clocks = 500.0,
         /// What that takes longer from memory.
         memory_latency: Clocks = 147.0,
         /// The CTAs that hide each other's waits, against those that are sure to fit in an SM.

@@ -72,7 +72,8 @@ pub(super) fn seconds(problem: &Problem, machine: Machine, choice: &Choice, vari
     let stored = [(cols, out.col_stride), (below, out.row_stride), (matrices, out.batch_strides[0])];
     let stores = f64::from(problem.m) / f64::from(down);
     let sectors = stores * touched(stored, result, SECTOR_BYTES);
-    let in_l1 = k / lanes * (rows * of_a + of_b) * costs.load_line + sectors * costs.store_sector;
+    let storing = sectors * costs.store_sector + stores * touched(stored, result, CACHE_LINE_BYTES) * costs.store_line;
+    let in_l1 = k / lanes * (rows * of_a + of_b) * costs.load_line + storing;
 
     let step = costs.step + rows * if element == 2.0 { costs.narrow_product } else { costs.product };
     let activation = if problem.has_smooth_activation() { machine.costs.waves.smooth_activation } else { 0.0 };
