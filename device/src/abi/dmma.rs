@@ -1,8 +1,8 @@
 //! The GEMM kernels that multiply f32 and f64 on Hopper's f64 tensor cores.
 
-use super::{Matrix, TensorMap, gemm};
+use super::{Matrix, Signs, TensorMap, gemm};
 
-/// The k of one instruction.
+/// The k of one instruction, in the kernels that copy with `cp.async`.
 pub const STEP: u32 = 8;
 
 /// One launch of a kernel whose operands the TMA brings.
@@ -10,9 +10,15 @@ pub const STEP: u32 = 8;
 #[repr(C)]
 pub struct TmaParams {
     /// Of A and B. A box is 16 k of the tile's rows or columns if the operand is K-major, and otherwise of 16 of them.
+    /// A complex number counts as two along k and along B's columns, and a box's 16 are then 8 of them.
     pub maps: [TensorMap; 2],
     /// Clear the batch indices along which each is broadcast.
     pub batch_masks: [[u32; 2]; 2],
+    /// Whether the operands are complex, and if so what their conjugates come to.
+    pub is_complex: bool,
+    pub signs: Signs,
+    /// The warps that take turns to fill stages, as one takes 100 clocks to issue a box.
+    pub producers: u32,
     pub gemm: gemm::Params,
 }
 
@@ -49,7 +55,7 @@ impl Tile {
             (false, ..) | (true, ..16, _) => None,
             (true, 16, _) => Some([24, 104]),
             (true, 32, _) => Some([24, 136]),
-            (true, _, 128) => Some([40, 216]),
+            (true, _, 128) => Some([24, 232]),
             (true, ..) => Some([40, 232]),
         }
     }
@@ -59,9 +65,20 @@ impl Tile {
         [self.rows / self.warps[0], self.cols / self.warps[1]]
     }
 
+    /// The k of one instruction. A longer one moves the sums through the registers less often, which saves power, but a
+    /// warp with 32 sums has no room for its factors.
+    pub const fn step(&self) -> u32 {
+        if self.tma && self.sums() != 32 { 2 * STEP } else { STEP }
+    }
+
+    /// Whether the kernel has a loop for complex operands too, which takes a few more registers.
+    pub const fn takes_complex(&self) -> bool {
+        self.tma && self.sums() != 32
+    }
+
     /// How much of k all the warps take in one step.
     pub const fn stride(&self) -> u32 {
-        STEP * self.warps[2]
+        self.step() * self.warps[2]
     }
 
     /// The sums that one thread keeps.

@@ -14,6 +14,7 @@ pub mod mma;
 pub mod ops;
 pub mod own;
 mod scheduler;
+mod signs;
 pub mod simt;
 pub mod tiny;
 pub mod tree;
@@ -25,6 +26,7 @@ pub use dtype::DType;
 #[cfg(target_os = "cuda")]
 pub(crate) use dtype::by_dtype;
 pub use matrix::{Matrix, Scalar, Segments};
+pub use signs::Signs;
 
 /// The width of Hopper's widest swizzle, and so of a row of a tile in shared memory.
 pub const SWIZZLE_BYTES: u32 = 128;

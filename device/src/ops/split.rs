@@ -4,8 +4,10 @@
 //! Each row of A and column of B (a row, below) is scaled by a power of two, which puts its largest entry in [2¹⁴,
 //! 2¹⁵). The halves then hold an entry x to within 2⁻²³·|x| or 2⁻²⁵, whichever is more. So only tiny entries suffer,
 //! and they do no harm where every sum is sure to hold enough products of large ones. docs/formats.md has the proof.
+//!
+//! Complex operands are turned into real ones on the way, which saves a pass over each.
 
-use super::strip::{ROWS, RUN, Strip, Team};
+use super::strip::{Parts, ROWS, RUN, Strip, Team};
 use crate::abi::ops::{RangeCheck, RangeStats, SplitHalves, SplitOperand};
 use crate::number::{F16, Number};
 use crate::ptx::memory::{Words, advance, global, load_if, store_if};
@@ -26,21 +28,27 @@ pub unsafe fn split(params: &SplitHalves) {
     let operand = &params.operands[usize::from(is_second)];
     let strip = Strip::new(&operand.strips, thread::block_idx_x() - if is_second { params.first_ctas } else { 0 });
     let ([source, factors, target], team, k) = (strip.starts(), strip.team(), operand.strips.size[1]);
-    let target = advance(target, strip.row, operand.pitch_bytes);
+    let (target, pitch) = (advance(target, strip.row, operand.copies * operand.pitch_bytes), operand.pitch_bytes);
     let reports = team.leads() && strip.rows > 0;
 
     // SAFETY: the source is live, and the target, the factors and the statistics have room for every row. The whole CTA
     // takes each step, and each store is to this thread's own rows.
     unsafe {
-        let (largest, last) = strip.measure::<f32>(source, true);
+        if operand.condition != 0 && global::<u32>(operand.condition).read() == 0 {
+            return;
+        }
+        let (largest, last) = strip.measure::<Parts>(source, true);
         let largest = team.combine::<false, ROWS>(0, largest);
         let exponents = largest.map(|bits| if bits == 0 { 0 } else { (bits >> 23) as i32 - 127 });
-        store_if(reports, advance(factors, strip.row, 4), 16, exponents.map(|e| two_to(e - TOP).to_bits()));
+        let (is_doubled, factors) = (operand.copies > 1, advance(factors, strip.row, 4 * operand.copies));
+        let [w, x, y, z] = exponents.map(|e| two_to(e - TOP).to_bits());
+        store_if(reports, factors, 16, if is_doubled { [w, w, x, x] } else { [w, x, y, z] });
+        store_if(reports & is_doubled & (strip.rows > 2), factors + 16, 16, [y, y, z, z]);
 
         // The large entries of each row, and then the tiny ones of all. A row of zeros has no gaps, and one that is
         // out of range, as Inf and NaN are, is nothing but gaps and counts as having a tiny entry.
         let mut counts = [0; ROWS + 1];
-        let mut scales = [0.0; ROWS];
+        let mut scales = [if params.stores_whole { 1.0 } else { 0.0 }; ROWS];
         for row in 0..ROWS {
             match exponents[row].abs() <= params.reach {
                 true => scales[row] = two_to(TOP - exponents[row]),
@@ -50,7 +58,7 @@ pub unsafe fn split(params: &SplitHalves) {
                 counts[row] = k;
             }
         }
-        strip.retrace::<f32>(
+        strip.retrace::<Parts>(
             source,
             last,
             #[inline(always)]
@@ -63,7 +71,15 @@ pub unsafe fn split(params: &SplitHalves) {
                         counts[ROWS] += u32::from((scaled[i].abs() < params.tiny) & (patch[row][i] != 0.0));
                     }
                     let inside = ((row as u32) < strip.rows) & (position < k.next_multiple_of(32));
-                    store_run(inside, advance(target, row as u32, operand.pitch_bytes), position, &scaled);
+                    let to = advance(target, row as u32, operand.copies * pitch);
+                    let signed = |copy: usize| -> [f32; RUN] {
+                        let mask = |i: usize| operand.signs.mask(i as u32 % 2, copy as u32);
+                        array::from_fn(|i| f32::from_bits(scaled[i ^ copy].to_bits() ^ mask(i)))
+                    };
+                    store_run(inside, to, position, &signed(0), params.stores_whole);
+                    if is_doubled {
+                        store_run(inside, to + u64::from(pitch), position, &signed(1), params.stores_whole);
+                    }
                 }
             },
         );
@@ -81,19 +97,24 @@ fn two_to(exponent: i32) -> f32 {
     f32::from_bits(((exponent + 127) as u32) << 23)
 }
 
-/// Stores scaled entries from `position` of a row on. Each 16 have 32 bytes of high halves, then 32 of low halves.
+/// Stores entries from `position` of a row on. Unless they are `whole`, each 16 have 32 bytes of high halves, then 32 of
+/// low halves.
 ///
 /// # Safety
 /// If `inside`, `position` is a multiple of 8 within the padded row at `row`, and the run is this thread's alone.
 #[inline(always)]
-unsafe fn store_run(inside: bool, row: u64, position: u32, values: &[f32; RUN]) {
-    let high: Words = <F16>::pack(values);
-    let low: [f32; RUN] = array::from_fn(|i| values[i] - <F16>::unpack(high, i).widen());
-    let address = row + u64::from(position / 16 * 64 + position % 16 * 2);
+unsafe fn store_run(inside: bool, row: u64, position: u32, values: &[f32; RUN], whole: bool) {
+    let (words, offset, gap) = if whole {
+        ([f32::pack(&values[..4]), f32::pack(&values[4..])], 4 * position, 16)
+    } else {
+        let high: Words = <F16>::pack(values);
+        let low: [f32; RUN] = array::from_fn(|i| values[i] - <F16>::unpack(high, i).widen());
+        ([high, <F16>::pack(&low)], position / 16 * 64 + position % 16 * 2, 32)
+    };
     // SAFETY: if `inside`, the row has 64 aligned bytes for these 16 entries, of which this run's are this thread's.
     unsafe {
-        store_if(inside, address, 16, high);
-        store_if(inside, address + 32, 16, <F16>::pack(&low));
+        store_if(inside, row + u64::from(offset), 16, words[0]);
+        store_if(inside, row + u64::from(offset + gap), 16, words[1]);
     }
 }
 

@@ -18,6 +18,52 @@ pub const RUN: usize = PATCH[1];
 /// A thread's elements. Those outside the strip are zero.
 pub type Patch = [[f32; RUN]; ROWS];
 
+/// What a strip's matrix holds.
+pub trait Source {
+    /// # Safety
+    /// `source` is the start of the strip's matrix, which is live and holds these.
+    unsafe fn load<const N: usize>(strip: &Strip<N>, source: u64, step: u32) -> Patch;
+}
+
+impl<T: Number<Sum: Convert>> Source for T {
+    #[inline(always)]
+    unsafe fn load<const N: usize>(strip: &Strip<N>, source: u64, step: u32) -> Patch {
+        // SAFETY: the matrix holds `T`s.
+        unsafe { strip.load::<T>(source, step) }
+    }
+}
+
+/// f32, which may be the parts of complex numbers, if the layout says so.
+pub enum Parts {}
+
+impl Source for Parts {
+    #[inline(always)]
+    unsafe fn load<const N: usize>(strip: &Strip<N>, source: u64, step: u32) -> Patch {
+        let (vectors, left) = (strip.params.source.vectors, strip.end.saturating_sub(strip.position(step)));
+        let is_turned = matches!(vectors, Vectors::Across | Vectors::PairsAcross) && strip.rows == ROWS as u32;
+        // SAFETY: the matrix holds f32, and each arm's blocks suit its layout and are wholly inside it or outside.
+        let words = unsafe {
+            match vectors {
+                Vectors::Along if left >= RUN as u32 || left == 0 => strip.load_blocks(source, step, [1, 4]),
+                Vectors::Across if is_turned => strip.load_blocks(source, step, [4, 1]),
+                Vectors::PairsAcross if is_turned => strip.load_blocks(source, step, [2, 2]),
+                Vectors::PairsAcross | Vectors::Pairs => strip.load_blocks(source, step, [1, 2]),
+                _ => strip.load_blocks(source, step, [1, 1]),
+            }
+        };
+        let arranged = |[rows, run]: [usize; 2]| -> Patch {
+            let index = |row, place| (row / rows * RUN + place / run * run) * rows + row % rows * run + place % run;
+            array::from_fn(|row| array::from_fn(|place| f32::from_bits(words[index(row, place)])))
+        };
+        // Hidden, or each load would be followed by the moves that put its words in place, and the next would wait.
+        match hidden(u32::from(is_turned) << u32::from(vectors == Vectors::PairsAcross)) {
+            0 => arranged([1, 1]),
+            1 => arranged([4, 1]),
+            _ => arranged([2, 2]),
+        }
+    }
+}
+
 /// One thread's view of its CTA's strip.
 pub struct Strip<'a, const N: usize> {
     params: &'a Strips<N>,
@@ -80,12 +126,12 @@ impl<'a, const N: usize> Strip<'a, N> {
     /// # Safety
     /// `source` is the start of the strip's matrix, which is live and holds `T`s.
     #[inline(always)]
-    pub unsafe fn measure<T: Number<Sum: Convert>>(&self, source: u64, whole: bool) -> ([u32; ROWS], Patch) {
+    pub unsafe fn measure<T: Source>(&self, source: u64, whole: bool) -> ([u32; ROWS], Patch) {
         let (mut largest, mut step) = ([0; ROWS], if whole { 0 } else { self.steps - 1 });
         loop {
             keep_rolled();
             // SAFETY: `source` is the strip's matrix, and `step` is below the number of steps.
-            let patch = unsafe { self.load::<T>(source, step) };
+            let patch = unsafe { T::load(self, source, step) };
             for row in 0..ROWS {
                 for i in 0..RUN {
                     largest[row] = largest[row].max(patch[row][i].to_bits() & !(1 << 31));
@@ -103,12 +149,7 @@ impl<'a, const N: usize> Strip<'a, N> {
     /// # Safety
     /// `source` is the start of the strip's matrix, which is live and holds `T`s.
     #[inline(always)]
-    pub unsafe fn retrace<T: Number<Sum: Convert>>(
-        &self,
-        source: u64,
-        mut patch: Patch,
-        mut visit: impl FnMut(u32, &Patch),
-    ) {
+    pub unsafe fn retrace<T: Source>(&self, source: u64, mut patch: Patch, mut visit: impl FnMut(u32, &Patch)) {
         let mut step = self.steps - 1;
         loop {
             keep_rolled();
@@ -118,7 +159,7 @@ impl<'a, const N: usize> Strip<'a, N> {
             }
             step -= 1;
             // SAFETY: `source` is the strip's matrix, and `step` is below the number of steps.
-            patch = unsafe { self.load::<T>(source, step) };
+            patch = unsafe { T::load(self, source, step) };
         }
     }
 
@@ -143,6 +184,29 @@ impl<'a, const N: usize> Strip<'a, N> {
             },
         );
         patch
+    }
+
+    /// Loads a patch of f32 in blocks of so many rows and elements of each, which are contiguous, one after the other.
+    ///
+    /// # Safety
+    /// `source` is the start of the strip's matrix, which is live. A block that starts inside it is whole and aligned.
+    #[inline(always)]
+    unsafe fn load_blocks(&self, source: u64, step: u32, [rows, run]: [usize; 2]) -> [u32; ROWS * RUN] {
+        let (position, [across, along]) = (self.position(step), self.params.source.stride_bytes.map(hidden_stride));
+        let strides = [if rows > 1 { 4 * run as i64 } else { across }, if run > 2 { 4 } else { along }];
+        let (corner, left) = (offset(source, [hidden(self.row), position], strides), self.end.saturating_sub(position));
+        let mut words = [0; ROWS * RUN];
+        for row in (0..ROWS / rows).map(|i| i * rows) {
+            let mut address = offset(corner, [row as u32, 0], strides);
+            for place in (0..RUN / run).map(|i| i * run) {
+                let inside = ((row as u32) < self.rows) & ((place as u32) < left);
+                // SAFETY: the block is in the matrix, and aligned.
+                let block = unsafe { load_if(inside, address, 4 * rows * run) };
+                (0..rows * run).for_each(|i| words[row * RUN + place * rows + i] = block[i]);
+                address = offset(address, [0, run as u32], strides);
+            }
+        }
+        words
     }
 
     /// Covers the patch of a step, in a matrix at `start`, with the widest accesses that suit it.

@@ -157,6 +157,18 @@ pub unsafe fn load_shared_word(address: u32) -> u32 {
     word
 }
 
+/// Loads an f64 from shared memory, here. LLVM would move a plain load that is a loop's last into the next turn.
+///
+/// # Safety
+/// As for [`load_shared`], aligned to 8.
+#[inline(always)]
+pub unsafe fn load_shared_f64(address: u32) -> f64 {
+    let value;
+    // SAFETY: the value is aligned, and a barrier has ordered its write before this.
+    unsafe { asm!("ld.shared.f64 {}, [{}];", out(reg64) value, in(reg32) address) };
+    value
+}
+
 /// Loads two f32 from shared memory if `on`, and gives ones if not.
 ///
 /// # Safety

@@ -118,6 +118,23 @@ pub fn multiply_f64_8x4(a: f64, b: f64, [mut x, mut y]: [f64; 2]) -> [f64; 2] {
     [x, y]
 }
 
+/// `mma.m16n8k16` (sm_90): two of [`multiply_f64_16x8`], for which the sums are read and written once.
+#[inline(always)]
+pub fn multiply_f64_16x16([a, c]: [[f64; 4]; 2], b: [f64; 4], [mut w, mut x, mut y, mut z]: [f64; 4]) -> [f64; 4] {
+    // SAFETY: it touches no memory.
+    unsafe {
+        asm!(
+            "mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {{{0}, {1}, {2}, {3}}},",
+            "{{{4}, {5}, {6}, {7}, {8}, {9}, {10}, {11}}}, {{{12}, {13}, {14}, {15}}}, {{{0}, {1}, {2}, {3}}};",
+            inout(reg64) w, inout(reg64) x, inout(reg64) y, inout(reg64) z,
+            in(reg64) a[0], in(reg64) c[0], in(reg64) a[1], in(reg64) c[1],
+            in(reg64) a[2], in(reg64) c[2], in(reg64) a[3], in(reg64) c[3],
+            in(reg64) b[0], in(reg64) b[1], in(reg64) b[2], in(reg64) b[3], options(nomem, nostack),
+        )
+    };
+    [w, x, y, z]
+}
+
 /// `mma.m16n8k8` (sm_90). `a` has the upper 8 rows and the lower. Each of those and `b` has an element for each 4 k,
 /// which lies as for [`multiply_f64_8x4`].
 #[inline(always)]

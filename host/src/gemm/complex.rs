@@ -10,14 +10,19 @@
 //!
 //! Those are four real products, on whichever kernel suits their shape. Both conjugates and a complex alpha go into the
 //! 2×2 matrix. If A's rows or the output's are not contiguous, they pass through scratch too.
+//!
+//! Two kinds of plan need no such repack, as they make the 2×2 matrices on the way: the pre-pass of `Precision::Split`,
+//! and one of Hopper's kernels for f64. They get a real [`Problem`] whose operands are still complex.
 
 use super::problem::{Factor, Problem, Typed};
 use super::{Activation, Gemm, Request, launch, plan};
 use crate::call::Call;
+use crate::costs::Machine;
+use crate::limits::Limits;
 use crate::ops::Rewrite;
 use crate::view::Operand;
 use crate::{Complex, Error, Result, Scalar, Stream};
-use ferrogemm_kernels::abi::{DType, Matrix};
+use ferrogemm_kernels::abi::{DType, Matrix, Signs};
 
 /// A size along the inner batch, the outer batch, m, n and k.
 type Size = [u32; 5];
@@ -28,6 +33,9 @@ const SIDES: [[usize; 2]; 3] = [[2, 4], [4, 3], [2, 3]];
 const LONGEST_SIDE: u32 = (1 << 30) - 64;
 /// No panel fits in less scratch than the first. Under such a limit, panels take the second.
 const LEAST_BYTES: [usize; 2] = [1 << 10, 1 << 20];
+/// A split product that takes several panels is cut along k beyond this. Its panels would be narrow, and each would
+/// split A again.
+const LONGEST_SPLIT_DEPTH: u32 = 2048;
 
 impl<T> Gemm<'_, Complex<T>>
 where
@@ -65,6 +73,8 @@ struct Product {
     conjugates: [bool; 2],
     /// Alpha and beta, where they are not real. The problem then has 1 in their place.
     factors: [Option<Complex<f64>>; 2],
+    /// Whether A and B are left as they are.
+    is_in_place: bool,
 }
 
 /// A product that is cut into panels, whose copies take turns with the same scratch memory.
@@ -83,7 +93,7 @@ impl Request<'_> {
         call.writes(out)?;
         call.with_scratch(|call| {
             let (limits, limit) = (call.limits(), call.scratch_limit());
-            let all = products.clone().map(|product| Panels::new(product, limit));
+            let all = products.clone().map(|product| Panels::best(product, limits, limit));
             let copy_bytes = all.clone().map(|panels| panels.bytes(panels.size)).max().unwrap_or(0);
             let plan_for = |real: &Problem| plan::cached(real, limits, limit.saturating_sub(copy_bytes));
             // Nothing is queued unless every panel has a plan, and the scratch for it.
@@ -104,10 +114,11 @@ impl Request<'_> {
     pub(super) fn explain_complex(&self, stream: &Stream, out: &Operand) -> Result<Option<String>> {
         let (mut products, call) = (self.lower_complex(out)?.1, stream.begin()?);
         Ok(products.next().and_then(|product| {
-            let panels = Panels::new(product, call.scratch_limit());
+            let panels = Panels::best(product, call.limits(), call.scratch_limit());
             let limit = call.scratch_limit().saturating_sub(panels.bytes(panels.size));
             let (real, count) = (plan::explain(&panels.reals().next()?, call.limits(), limit), panels.starts().count());
-            Some(format!("After a repack, the complex product is {count} of this real one.\n{real}"))
+            let repack = if panels.whole.is_in_place { "With no" } else { "After a" };
+            Some(format!("{repack} repack, the complex product is {count} of this real one.\n{real}"))
         }))
     }
 
@@ -117,7 +128,7 @@ impl Request<'_> {
         let limit = call.scratch_limit();
         call.load(&Rewrite::kernel(out.dtype).entry)?;
         products.try_for_each(|product| {
-            let panels = Panels::new(product, limit);
+            let panels = Panels::best(product, call.limits(), limit);
             let limit = limit.saturating_sub(panels.bytes(panels.size));
             panels.reals().try_for_each(|real| launch::load(&mut call, None, &real, limit))
         })
@@ -148,7 +159,10 @@ impl Request<'_> {
             ..*self
         };
         let conjugates = [self.a.is_conjugated, self.b.is_conjugated];
-        Ok((stored, stored.lower(out)?.map(move |problem| Product { problem, conjugates, factors })))
+        Ok((
+            stored,
+            stored.lower(out)?.map(move |problem| Product { problem, conjugates, factors, is_in_place: false }),
+        ))
     }
 }
 
@@ -167,7 +181,7 @@ impl Product {
     fn is_copied(&self) -> [bool; 3] {
         let Problem { n, k, a, out, dtype, .. } = self.problem;
         let has_gaps = |matrix: Matrix, columns| columns > 1 && matrix.col_stride != dtype.bytes() as i64;
-        [has_gaps(a, k), k > 0, has_gaps(out.matrix, n)]
+        [!self.is_in_place && has_gaps(a, k), !self.is_in_place && k > 0, has_gaps(out.matrix, n)]
     }
 
     /// This, or outᵀ = Bᵀ·Aᵀ if that copies less.
@@ -186,6 +200,26 @@ impl Product {
 }
 
 impl Panels {
+    /// With a repack or without, whichever is faster.
+    fn best(product: Product, limits: &Limits, limit: usize) -> Self {
+        let repacked = Self::new(product, limit);
+        let in_place = Self::new(Product { is_in_place: true, ..product }, limit);
+        if product.factors[0].is_some() || !in_place.reals().all(|real| plan::reads_complex(&real, limits)) {
+            return repacked;
+        }
+        let [with, without] = [repacked, in_place].map(|panels| panels.seconds(limits, limit));
+        if without < with || (without.is_finite() && limit < LEAST_BYTES[0]) { in_place } else { repacked }
+    }
+
+    /// The modelled time, which is infinite if a panel has no plan.
+    fn seconds(self, limits: &Limits, limit: usize) -> f64 {
+        let limit = limit.saturating_sub(self.bytes(self.size));
+        let copies = [0, 1, 2].map(|which| self.copy(which, self.size, 0).1).into_iter().filter(|&bytes| bytes > 0);
+        let copying: f64 = copies.map(|bytes| plan::copy_seconds(bytes, Machine::of(limits))).sum();
+        let multiplying = |real| plan::cached(&real, limits, limit).map_or(f64::INFINITY, |plan| plan.seconds);
+        self.reals().map(|real| copying + multiplying(real)).sum()
+    }
+
     /// Halves the product until its copies leave the real product its share of the limit.
     fn new(product: Product, limit: usize) -> Self {
         let whole = product.oriented();
@@ -193,6 +227,11 @@ impl Panels {
         // The halves of `Split` take as much again.
         let room = if whole.problem.may_split { limit / 2 } else { limit - limit / 8 };
         let mut panels = Self { whole, size: whole.size().map(|size| size.min(LONGEST_SIDE)) };
+        let [of_a, of_b, _] = whole.problem.bytes();
+        if whole.is_in_place && whole.problem.may_split && of_a + 2.0 * of_b > limit as f64 {
+            let pieces = panels.size[4].div_ceil(LONGEST_SPLIT_DEPTH).max(1);
+            panels.size[4] = panels.size[4].div_ceil(pieces).next_multiple_of(64).min(panels.size[4]);
+        }
         // A cut along n costs nothing while A stays in place. One along k reads the output again.
         let weights = if whole.is_copied()[0] { [1; 3] } else { [1, 8, 1] };
         while panels.bytes(panels.size) > room {
@@ -288,7 +327,9 @@ impl Panels {
         };
         let b = Matrix { row_stride: b.row_stride / 2, col_stride: b.col_stride / 2, ..b };
         let out = Typed { matrix: rows(out), dtype };
-        Problem { dtype, b_dtype: dtype, n: 2 * n, k: 2 * k, a: rows(a), b, out, ..panel.problem }
+        let complex = panel.is_in_place.then(|| Signs::of(panel.conjugates));
+        let a = if panel.is_in_place { Matrix { col_stride: a.col_stride / 2, ..a } } else { rows(a) };
+        Problem { dtype, b_dtype: dtype, n: 2 * n, k: 2 * k, a, b, out, complex, ..panel.problem }
     }
 
     /// Each panel's, to be planned.

@@ -249,6 +249,7 @@ impl Request<'_> {
             k_groups: self.k_groups.filter(|_| !vanishes(self.alpha)).map(group_sizes),
             factor: None,
             fallback_flag: 0,
+            complex: None,
             origin: has_own.then(|| Origin {
                 sides: sides.map(|side| side as u32),
                 batch_strides: [axes[0].matrices as u32, axes[1].matrices as u32],

@@ -1,7 +1,7 @@
 //! A product as the planner and the kernels see it: addresses and byte strides, with two batch dimensions.
 
 use ferrogemm_kernels::abi::gemm::{EpilogueParams, Format, Params, Scale, Scheduler, Term};
-use ferrogemm_kernels::abi::{Activation, DType, Divisor, Matrix, Segments};
+use ferrogemm_kernels::abi::{Activation, DType, Divisor, Matrix, Segments, Signs};
 
 /// An m×n matrix of the epilogue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +83,8 @@ pub(crate) struct Problem {
     pub fallback_flag: u64,
     /// Present if a user's epilogue needs to know each element's position.
     pub origin: Option<Origin>,
+    /// Present if `a` and `b` are still complex. Along k and n, sizes are then twice theirs, and strides half.
+    pub complex: Option<Signs>,
 }
 
 /// Which of a problem's matrices one is.
@@ -225,14 +227,14 @@ impl Problem {
         !adds && !multiplies && self.activation == Activation::Identity && self.origin.is_none()
     }
 
-    /// The same work as outᵀ = Bᵀ·Aᵀ. A gate and groups have no such form.
+    /// The same work as outᵀ = Bᵀ·Aᵀ. A gate, groups and complex operands have no such form.
     pub fn transposed(&self) -> Option<Self> {
         let mut other =
             Self { m: self.n, n: self.m, a: self.b, b: self.a, dtype: self.b_dtype, b_dtype: self.dtype, ..*self };
         other.scales.swap(0, 1);
         other.origin.iter_mut().for_each(|origin| origin.transposed ^= true);
         other.matrices().filter(|(role, _)| !role.is_scale()).for_each(|(_, matrix)| *matrix = matrix.transposed());
-        (self.gate.is_none() && self.groups.is_none()).then_some(other)
+        (self.gate.is_none() && self.groups.is_none() && self.complex.is_none()).then_some(other)
     }
 
     /// Every matrix that is present.
@@ -337,6 +339,7 @@ impl Problem {
             factor: None,
             fallback_flag: 0,
             origin: None,
+            complex: None,
         }
     }
 }

@@ -33,7 +33,7 @@ pub(crate) use copy::{copy_strided, load_copies};
 pub use layer::*;
 pub use past_groups::zero_past_groups;
 pub(crate) use region::Region;
-pub(crate) use split::{Splitting, load_split, split_halves};
+pub(crate) use split::{Splitting, load_split, split_halves, unsplit};
 
 use crate::call::{Call, Launch};
 use crate::layout::MAX_RANK;

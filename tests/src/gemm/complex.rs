@@ -4,6 +4,7 @@ use crate::harness::{Case, Outcome, cases};
 use crate::ops::array::{Array, Placement, noise, small};
 use crate::ops::{assert_refuses, property};
 use anyhow::ensure;
+use ferrogemm::internal::{self, PanelCounts, abi::Arch};
 use ferrogemm::{Activation, Complex, Float, Gemm, Gpu, HostGemm, Layout, Precision, Scalar, Stream, ops};
 use proptest::prelude::*;
 
@@ -14,6 +15,10 @@ const FACTORS: [Z; 4] = [Z::ZERO, Z::ONE, Z::new(-2.0, 0.0), Z::new(0.5, -3.0)];
 pub fn cases() -> Vec<Case> {
     let mut cases = cases![
         split_is_exact_on_small_integers,
+        doubles_are_read_in_place.needs(Arch::Sm90a),
+        split_reads_any_layout_in_place.needs(Arch::Sm80),
+        split_falls_back_panel_by_panel.needs(Arch::Sm80),
+        split_cuts_a_long_k.needs(Arch::Sm80).gpu_only(),
         an_infinite_part_spoils_only_its_own_results,
         only_a_product_reads_a_conjugated_view,
         other_options_are_refused,
@@ -60,10 +65,24 @@ impl Recipe {
     where
         Complex<T>: Scalar,
     {
+        self.check_on::<T>(stream, layouts, precision, [&number, &|i| number(i + 999)]).map(drop)
+    }
+
+    /// The same, with these `entries` of A and B. Returns whether they were read with no repack.
+    fn check_on<T: Float>(
+        &self,
+        stream: &Stream,
+        layouts: [Layout; 3],
+        precision: Precision,
+        entries: [&dyn Fn(usize) -> Complex<T>; 2],
+    ) -> anyhow::Result<bool>
+    where
+        Complex<T>: Scalar,
+    {
         let ([m, n, k], batch) = (self.sizes, layouts[2].sizes()[0]);
         let nan = Complex::new(T::nan(), T::nan());
-        let a = Array::new(stream, layouts[0], nan, number)?;
-        let b = Array::new(stream, layouts[1], nan, |i| number(i + 999))?;
+        let a = Array::new(stream, layouts[0], nan, entries[0])?;
+        let b = Array::new(stream, layouts[1], nan, entries[1])?;
         let old = |i| if self.beta == Z::ZERO { nan } else { number(i + 77) };
         let mut out = Array::new(stream, layouts[2], number(1), old)?;
         let values = [a.values(&[batch, m, k])?, b.values(&[batch, k, n])?, out.values(&[batch, m, n])?];
@@ -72,9 +91,22 @@ impl Recipe {
         let [a, b] = [0, 1].map(|which| if self.conjugates[which] { views[which].conj() } else { views[which] });
         let gemm = Gemm::new(a, b).complex_alpha(self.alpha).complex_beta(self.beta).precision(precision);
         gemm.preload(stream, out.view_mut()?)?;
-        ensure!(m * n == 0 || gemm.explain(stream, out.view_mut()?)?.contains("repack"));
+        let explanation = gemm.explain(stream, out.view_mut()?)?;
+        ensure!(m * n == 0 || explanation.contains("repack"));
         gemm.run(stream, out.view_mut()?)?;
-        out.check(stream, |at, got| wide(got) == self.result(values.each_ref().map(Vec::as_slice), at))
+        // A large product is sampled.
+        let (step, values) = ((m * n * k / 4_000_000) | 1, values.each_ref().map(Vec::as_slice));
+        out.check(stream, |at, got| at % step != 0 || wide(got) == self.result(values, at))?;
+        Ok(explanation.contains("no repack"))
+    }
+
+    /// Packed, with each of A, B and the output transposed or not.
+    fn layouts(&self, batch: usize, transposed: [bool; 3]) -> [Layout; 3] {
+        let [m, n, k] = self.sizes;
+        [(0, m, k), (1, k, n), (2, m, n)].map(|(which, rows, cols)| match transposed[which] {
+            true => Layout::packed([batch, cols, rows]).t(),
+            false => Layout::packed([batch, rows, cols]),
+        })
     }
 }
 
@@ -105,6 +137,85 @@ fn split_is_exact_on_small_integers(gpu: &Gpu) -> Outcome {
     let sizes @ [m, n, k] = if gpu.is_emulated() { [9, 10, 70] } else { [700, 600, 130] };
     let recipe = Recipe { sizes, conjugates: [true, false], alpha: FACTORS[3], beta: Z::ONE };
     recipe.check::<f32>(&gpu.stream()?, [[1, m, k], [1, k, n], [1, m, n]].map(Layout::packed), Precision::Split)
+}
+
+/// With no scratch memory, a plan that needs none is taken however small the product.
+fn doubles_are_read_in_place(gpu: &Gpu) -> Outcome {
+    let (stream, emulated) = (gpu.stream()?, gpu.is_emulated());
+    let shapes =
+        if emulated { [[131, 5, 9], [3, 67, 2], [9, 10, 75]] } else { [[300, 130, 77], [2, 67, 2], [130, 200, 300]] };
+    stream.set_scratch_limit(0);
+    for index in 0..32 {
+        let [of_a, of_b, of_out, first, second] = std::array::from_fn(|bit| index >> bit & 1 != 0);
+        let recipe = Recipe {
+            sizes: shapes[index % 3],
+            conjugates: [first, second],
+            alpha: FACTORS[2],
+            beta: FACTORS[index / 3 % 4],
+        };
+        let layouts = recipe.layouts(1 + usize::from(index % 5 == 0), [of_a, of_b, of_out]);
+        ensure!(
+            recipe.check_on::<f64>(&stream, layouts, Precision::Full, [&number, &|i| number(i + 999)])?,
+            "{recipe:?}"
+        );
+    }
+    Ok(())
+}
+
+/// A stream, and sizes at which splitting is its fastest plan. In the emulator, one SM of an A100 needs the smallest.
+fn splitting(gpu: &Gpu, small: [usize; 3], large: [usize; 3]) -> anyhow::Result<(Stream, [usize; 3])> {
+    Ok(match gpu.is_emulated() {
+        true => (internal::emulated(80, 1)?.stream()?, small),
+        false => (gpu.stream()?, large),
+    })
+}
+
+/// Checks a split product that needs no repack, and counts its panels. B's entries have low halves if `k` leaves room.
+fn check_split(
+    stream: &Stream,
+    recipe: Recipe,
+    layouts: [Layout; 3],
+    a: &dyn Fn(usize) -> Complex<f32>,
+) -> anyhow::Result<PanelCounts> {
+    let factor = if recipe.sizes[2] < 100 { 2049.0 } else { 1.0 };
+    internal::count_panels(stream)?;
+    ensure!(
+        recipe.check_on(stream, layouts, Precision::Split, [a, &|i| number::<f32>(i + 999) * factor])?,
+        "{recipe:?} is repacked"
+    );
+    Ok(internal::take_panel_counts(stream)?)
+}
+
+fn split_reads_any_layout_in_place(gpu: &Gpu) -> Outcome {
+    let (stream, [m, n, k]) = splitting(gpu, [126, 126, 66], [2046, 2046, 96])?;
+    for index in 0..8 {
+        let ([of_a, of_b, is_odd], odd) = (std::array::from_fn(|bit| index >> bit & 1 != 0), index / 4);
+        let (conjugates, beta) = ([of_a ^ is_odd, index % 3 == 0], FACTORS[index % 2]);
+        let recipe = Recipe { sizes: [m, n, k].map(|size| size + odd), conjugates, alpha: FACTORS[2], beta };
+        let counts = check_split(&stream, recipe, recipe.layouts(1, [of_a, of_b, index % 3 == 1]), &number)?;
+        ensure!(counts == PanelCounts { split: 1, fell_back: 0 }, "{recipe:?}: {counts:?}");
+    }
+    Ok(())
+}
+
+/// The fallback of the first panel overwrites the halves of B, which the second needs.
+fn split_falls_back_panel_by_panel(gpu: &Gpu) -> Outcome {
+    let (stream, sizes @ [m, n, k]) = splitting(gpu, [512, 63, 64], [8192, 1023, 96])?;
+    let recipe = Recipe { sizes, conjugates: [true, false], alpha: Z::ONE, beta: Z::ZERO };
+    stream.set_scratch_limit((m * 2 / 3 + 2 * n) * k * 8);
+    let a = |i| number::<f32>(i) * if i / k == 3 { 2f32.powi(60) } else { 1.0 };
+    let counts = check_split(&stream, recipe, recipe.layouts(1, [false; 3]), &a)?;
+    ensure!(counts == PanelCounts { split: 1, fell_back: 1 }, "{counts:?}");
+    Ok(())
+}
+
+fn split_cuts_a_long_k(gpu: &Gpu) -> Outcome {
+    let (stream, sizes @ [m, n, k]) = (gpu.stream()?, [768, 512, 4100]);
+    let recipe = Recipe { sizes, conjugates: [false, true], alpha: Z::ONE, beta: FACTORS[3] };
+    stream.set_scratch_limit((m + 2 * n) * k * 7);
+    let counts = check_split(&stream, recipe, recipe.layouts(1, [true, true, false]), &number)?;
+    ensure!(counts == PanelCounts { split: 3, fell_back: 0 }, "{counts:?}");
+    Ok(())
 }
 
 fn on_the_host<T: Float>(gpu: &Gpu) -> Outcome

@@ -3,7 +3,7 @@
 //! To scale columns, the host describes the transpose.
 
 use super::Walk;
-use crate::abi::{DType, Divisor};
+use crate::abi::{DType, Divisor, Signs};
 
 /// Threads in a CTA of these kernels.
 pub const STRIP_THREADS: u32 = 256;
@@ -17,6 +17,10 @@ pub enum Vectors {
     None,
     Across,
     Along,
+    /// Rows hold complex f32. The parts of each are adjacent, and the stride along a row is half that of the numbers.
+    Pairs,
+    /// The same, where the numbers of two rows make an aligned vector.
+    PairsAcross,
 }
 
 /// How a matrix lies in memory.
@@ -88,6 +92,11 @@ pub struct SplitOperand {
     pub pitch_bytes: u32,
     /// Where the [`RangeStats`] of each patch's rows go.
     pub stats: u64,
+    /// Unless it is 0, the address of a `u32`. If that is 0, the operand is left as it is.
+    pub condition: u64,
+    /// 2 for the B of a complex product, whose rows each become two with these signs. Otherwise 1, and no signs.
+    pub copies: u32,
+    pub signs: Signs,
 }
 
 /// Splits one f32 operand or two.
@@ -101,6 +110,9 @@ pub struct SplitHalves {
     pub reach: i32,
     /// A scaled entry that is not zero is tiny if it is under this.
     pub tiny: f32,
+    /// Whether the entries are stored as they are, and not as halves: for the fallback of a complex product.
+    /// `reach` is then negative, so that no row is scaled.
+    pub stores_whole: bool,
 }
 
 /// Range statistics: bounds that hold for each of some rows that are not all zero.

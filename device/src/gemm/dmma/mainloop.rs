@@ -13,7 +13,7 @@ use core::marker::PhantomData;
 use cuda_std::thread;
 
 /// A lane's elements of A or B for one step: for each 8 rows or columns of its warp, one of each 4 k.
-pub type Factors<T> = [[T; 2]; 8];
+type Factors<T> = [[T; 2]; 8];
 
 /// One thread's view of an item's operands on their way to the tensor cores.
 pub struct Pipeline<T, S> {
@@ -160,7 +160,7 @@ impl<T: Element, S: Shape> Pipeline<T, S> {
 
 /// Adds the products of one step to `sums`. Snaking through the fragments makes each share a factor with the one before.
 #[inline(always)]
-pub fn accumulate<T: Element, S: Shape, const SUMS: usize>([a, b]: &[Factors<T>; 2], sums: &mut [f64; SUMS]) {
+fn accumulate<T: Element, S: Shape, const SUMS: usize>([a, b]: &[Factors<T>; 2], sums: &mut [f64; SUMS]) {
     let across = S::TILE.per_warp()[1] as usize / 8;
     let widen = |[x, y]: [T; 2]| [x.to_f64(), y.to_f64()];
     for strip in 0..SUMS / (4 * across) {

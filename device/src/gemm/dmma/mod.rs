@@ -6,7 +6,7 @@
 //! All threads copy k-blocks into a ring of stages with `cp.async`, at any alignment and strides. An instruction keeps
 //! a tensor core busy for so long that there is time to work out every address, so one loop serves all layouts. In a
 //! small tile the warps share out k as well. Sums leave through shared memory, laid out as the output is.
-//! Aligned f64 has a [kernel of its own](tma).
+//! Aligned f64, real or complex, has a [kernel of its own](tma).
 
 mod load;
 mod mainloop;

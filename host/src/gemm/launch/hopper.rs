@@ -3,8 +3,8 @@
 use super::head_start;
 use crate::Result;
 use crate::call::Call;
-use crate::gemm::plan::Choice;
 use crate::gemm::plan::hopper::{Setup, Tensor, scales_by_column};
+use crate::gemm::plan::{self, Choice};
 use crate::gemm::problem::Problem;
 use crate::tensor_map::TensorMapDescription;
 use ferrogemm_kernels::abi::gemm::{Format, Scheduler};
@@ -12,8 +12,8 @@ use ferrogemm_kernels::abi::hopper::{Cluster, Load, Outlet, Params, Route};
 use ferrogemm_kernels::abi::{DType, Policy, TensorMap, dmma};
 
 /// Where consumers that promote in turn come to their barrier: the first once it has queued its second chunk, and the
-/// second before its first.
-const ORDERING_POINTS: u32 = 1 << 4 | 1 << 8;
+/// second once its first is done.
+const ORDERING_POINTS: u32 = 1 << 4 | 1 << 10;
 
 pub(crate) fn params(
     call: &mut Call,
@@ -105,13 +105,15 @@ pub(crate) fn for_f64(
     tile: dmma::Tile,
     schedule: Scheduler,
 ) -> Result<dmma::TmaParams> {
-    let operands = [Tensor::of_a(problem), Tensor::of_b(problem, problem.b)];
+    let (operands, is_complex) = (plan::dmma::tensors(problem), problem.complex.is_some());
+    let [cols, depth] = [tile.cols, tile.depth].map(|size| if is_complex { size / 2 } else { size });
     let mut map = |lines: &Tensor, side: u32| {
-        call.tensor_map(&describe(problem, lines, DType::F64, if lines.transposed { tile.depth } else { side }, false))
+        call.tensor_map(&describe(problem, lines, DType::F64, if lines.transposed { depth } else { side }, false))
     };
-    let maps = [map(&operands[0], tile.rows)?, map(&operands[1], tile.cols)?];
+    let maps = [map(&operands[0], tile.rows)?, map(&operands[1], cols)?];
     let batch_masks = operands.map(|lines| lines.batch_strides.map(|stride| u32::from(stride != 0).wrapping_neg()));
-    Ok(dmma::TmaParams { maps, batch_masks, gemm: problem.params(schedule) })
+    let (signs, producers) = (problem.complex.unwrap_or_default(), (tile.launched_threads() - tile.threads()) / 32);
+    Ok(dmma::TmaParams { maps, batch_masks, is_complex, signs, producers, gemm: problem.params(schedule) })
 }
 
 /// A map whose box is 128 bytes of `box_rows` rows.

@@ -25,6 +25,11 @@ pub(super) enum Task<'a> {
         alpha: f64,
         flag: u64,
     },
+    /// Makes complex operands ready for the fallback.
+    Unsplit {
+        operands: &'a [Splitting; 2],
+        flag: u64,
+    },
     Product {
         problem: &'a Problem,
         product: &'a Product,
@@ -76,8 +81,14 @@ pub(super) fn walk(
                 }
                 // A panel at an edge is a smaller problem, with the scratch memory that the copies leave.
                 Step::Product(product) => replan(&panel, product.choice.scratch_bytes(), visit)?,
-                Step::Fallback { flag, scratch_bytes } => {
-                    replan(&Problem { fallback_flag: scratch + flag, ..window }, *scratch_bytes, visit)?;
+                Step::Fallback { split, scratch_bytes } => {
+                    if window.complex.is_some() {
+                        visit(Task::Unsplit {
+                            operands: &split.splittings(&window, scratch),
+                            flag: scratch + split.flag,
+                        })?;
+                    }
+                    replan(&split.fallback(&window, scratch), *scratch_bytes, visit)?;
                 }
             }
             panel = step.leaves(&panel, scratch);
@@ -91,6 +102,7 @@ impl Task<'_> {
         match self {
             Self::Copy { dtype, from, to, sizes } => copy(call, dtype, &from, &to, sizes),
             Self::Split { operands, fresh, alpha, flag } => ops::split_halves(call, *operands, fresh, alpha, flag),
+            Self::Unsplit { operands, flag } => ops::unsplit(call, *operands, flag),
             Self::Product { problem, product, partials } => super::kernel(call, own, problem, product, partials),
         }
     }
@@ -99,7 +111,7 @@ impl Task<'_> {
     pub fn load(self, call: &mut Call, own: Option<Applied>) -> Result<()> {
         match self {
             Self::Copy { dtype, .. } => ops::load_copies(call, dtype),
-            Self::Split { .. } => ops::load_split(call),
+            Self::Split { .. } | Self::Unsplit { .. } => ops::load_split(call),
             Self::Product { product, .. } => match own {
                 Some(own) => call.load_twin(product.choice.kernel, own.twin(product.choice.kernel)?),
                 None => call.load(product.choice.kernel),

@@ -7,8 +7,9 @@ use super::split;
 use super::waves::{CACHE_LINE_BYTES, SCHEDULERS, blend, mean_depth, resident};
 use crate::costs::{Machine, Work};
 use crate::gemm::problem::Problem;
-use ferrogemm_kernels::abi::dmma::{TMA_VARIANTS, Tile, VARIANTS};
-use ferrogemm_kernels::abi::{Arch, DType, Entry, tree};
+use crate::limits::Limits;
+use ferrogemm_kernels::abi::dmma::{TMA_VARIANTS, Tile, VARIANTS, Variant};
+use ferrogemm_kernels::abi::{Arch, DType, Matrix, tree};
 
 /// With more tiles for each SM than this, an uneven share no longer matters.
 const MOST_EVENED_TILES: u32 = 64;
@@ -19,26 +20,69 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
     if !has_tensor_cores || !is_simple || !problem.suits_cuda_cores() {
         return;
     }
-    let mut with = |kernel: &'static Entry, tile: Tile, most_resident: u32, extra: Extra| {
-        let Some(whole) = Choice::new(kernel, problem, [tile.rows, tile.cols, tile.depth]) else { return };
-        let (model, k_blocks) = (Model::new(problem, machine, tile, most_resident), problem.k.div_ceil(tile.depth));
-        for (cut, pieces) in [(0, 1)].into_iter().chain(cuts(problem, machine, &whole, most_resident)) {
-            let choice = whole.split(cut, pieces, tile.threads() / 32, tile.thread_bytes()).with(extra);
-            let longest = if cut == whole.tiles { k_blocks.div_ceil(pieces) } else { k_blocks };
-            let choice = Choice { shared_bytes: tile.shared_bytes(longest), ..choice };
-            offer(Choice { seconds: model.seconds(&choice), ..choice });
-        }
-    };
     for variant in VARIANTS.iter().filter(|variant| variant.dtype == problem.dtype) {
-        with(&variant.kernel, variant.tile, variant.resident, Extra::Dmma(variant));
+        with_tile(problem, machine, variant, Extra::Dmma(variant), offer);
     }
-    if problem.groups.is_none()
-        && Tensor::of_a(problem).can_be_mapped()
-        && Tensor::of_b(problem, problem.b).can_be_mapped()
-    {
+    if problem.groups.is_none() && tensors(problem).iter().all(Tensor::can_be_mapped) {
         for variant in TMA_VARIANTS.iter().filter(|variant| variant.dtype == problem.dtype) {
-            with(&variant.kernel, variant.tile, variant.resident, Extra::DmmaWithTma(variant));
+            with_tile(problem, machine, variant, Extra::DmmaWithTma(variant), offer);
         }
+    }
+}
+
+/// Whether a kernel can read these complex operands where they lie.
+pub(super) fn reads_complex(problem: &Problem, limits: &Limits) -> bool {
+    let is_mapped = tensors(problem).iter().all(Tensor::can_be_mapped);
+    limits.runs(Arch::Sm90a) && problem.dtype == DType::F64 && problem.k > 0 && is_mapped
+}
+
+pub(super) fn complex_choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
+    // It takes as long as on real operands that are K-major.
+    let rows = |matrix| Matrix { row_stride: 8 * i64::from(problem.k), col_stride: 8, ..matrix };
+    let real = Problem { a: rows(problem.a), b: rows(problem.b).transposed(), ..*problem };
+    for variant in
+        TMA_VARIANTS.iter().filter(|variant| variant.tile.takes_complex() && reads_complex(problem, machine.limits))
+    {
+        with_tile(&real, machine, variant, Extra::DmmaWithTma(variant), offer);
+    }
+}
+
+/// A and B, as the TMA sees them. The parts of a complex number are neighbours along the contiguous axis.
+pub(crate) fn tensors(problem: &Problem) -> [Tensor; 2] {
+    let Problem { m, n, k, a, b, .. } = *problem;
+    if problem.complex.is_none() {
+        return [Tensor::of_a(problem), Tensor::of_b(problem, b)];
+    }
+    [(a, a.row_stride, m), (b.transposed(), 2 * b.col_stride, n / 2)].map(|(matrix, row_stride, m)| {
+        Tensor::of_a(&match matrix.col_stride {
+            8 => Problem { a: Matrix { row_stride, ..matrix }, m, ..*problem },
+            half => {
+                let a = Matrix { row_stride: row_stride / 2, col_stride: 2 * half, ..matrix };
+                Problem { a, m: 2 * m, k: k / 2, ..*problem }
+            }
+        })
+    })
+}
+
+/// Offers the ways to cut k for one kernel.
+fn with_tile<P>(
+    problem: &Problem,
+    machine: Machine,
+    variant: &'static Variant<P>,
+    extra: Extra,
+    offer: &mut dyn FnMut(Choice),
+) {
+    let (tile, resident) = (variant.tile, variant.resident);
+    let Some(whole) = Choice::new(&variant.kernel, problem, [tile.rows, tile.cols, tile.depth]) else { return };
+    // If B stays in L2 anyway, low bands let CTAs that run together write long rows, which memory takes faster.
+    let is_low = problem.out.has_contiguous_rows() && problem.bytes()[1] < machine.limits.l2_bytes as f64 / 8.0;
+    let whole = Choice { band_rows: if is_low { 4 } else { whole.band_rows }, ..whole };
+    let (model, k_blocks) = (Model::new(problem, machine, tile, resident), problem.k.div_ceil(tile.depth));
+    for (cut, pieces) in [(0, 1)].into_iter().chain(cuts(problem, machine, &whole, resident)) {
+        let choice = whole.split(cut, pieces, tile.threads() / 32, tile.thread_bytes()).with(extra);
+        let longest = if cut == whole.tiles { k_blocks.div_ceil(pieces) } else { k_blocks };
+        let choice = Choice { shared_bytes: tile.shared_bytes(longest), ..choice };
+        offer(Choice { seconds: model.seconds(&choice), ..choice });
     }
 }
 

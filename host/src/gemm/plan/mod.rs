@@ -5,7 +5,7 @@
 
 mod cache;
 mod choice;
-mod dmma;
+pub(crate) mod dmma;
 mod gemv;
 pub(crate) mod hopper;
 mod k_groups;
@@ -24,6 +24,7 @@ mod waves;
 
 pub(crate) use cache::{cached, essence};
 pub(crate) use choice::{Choice, Extra};
+pub(crate) use repack::copy_seconds;
 pub(crate) use steps::{Plan, Product, Step};
 
 use super::problem::Problem;
@@ -58,6 +59,11 @@ fn barely_fits_l2(problem: &Problem, limits: &Limits) -> bool {
     problem.m.min(problem.n) <= 128 && (2.0 / 3.0..0.78).contains(&(bytes / limits.l2_bytes as f64))
 }
 
+/// Whether a problem whose operands are still complex may have a plan.
+pub(crate) fn reads_complex(problem: &Problem, limits: &Limits) -> bool {
+    dmma::reads_complex(problem, limits) || (split::allowed(problem, limits) && split::is_exact(problem, limits))
+}
+
 /// Offers each product that can follow a preparation within `scratch_limit`, with the time of the whole plan.
 fn for_each(
     problem: &Problem,
@@ -68,7 +74,11 @@ fn for_each(
 ) {
     let (preparing, direct) = steps::model(&preparation.steps, problem, preparation.panel, machine);
     let (panels, overlaps) = (problem.window_count(preparation.panel), !barely_fits_l2(problem, machine.limits));
-    let families = if problem.k_groups.is_some() { &[k_groups::choices as Family] } else { FAMILIES };
+    let families = match direct {
+        Problem { k_groups: Some(_), .. } => &[k_groups::choices as Family],
+        Problem { complex: Some(_), .. } => &[dmma::complex_choices as Family],
+        _ => FAMILIES,
+    };
     for (swapped, oriented) in [(false, Some(direct)), (true, direct.transposed())] {
         let Some(oriented) = oriented else { continue };
         for family in families {

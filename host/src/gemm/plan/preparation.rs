@@ -15,7 +15,7 @@ pub(super) struct Preparation {
     pub steps: Vec<Step>,
     copy_bytes: usize,
     /// As in [`Step::Fallback`], which follows the product.
-    fallback: Option<(u64, usize)>,
+    fallback: Option<(Split, usize)>,
     pub is_exact: bool,
 }
 
@@ -25,7 +25,8 @@ impl Preparation {
         let mut all = vec![Self::new(problem.extent(), Vec::new(), 0)];
         // A copy would be made whatever the flag.
         if problem.fallback_flag == 0 {
-            all.extend(repack::sets(problem).filter_map(|set| Self::repacking(problem, set, scratch_limit)));
+            let sets = repack::sets(problem).filter(|_| problem.complex.is_none());
+            all.extend(sets.filter_map(|set| Self::repacking(problem, set, scratch_limit)));
             all.extend(Self::splitting(problem, limits, scratch_limit));
         }
         all
@@ -45,10 +46,10 @@ impl Preparation {
         split::allowed(problem, limits).then_some(())?;
         let panel = problem.largest_window(scratch_limit, |panel| Split::lay_out(problem, panel).1).ok()?;
         let (split, footprint) = Split::lay_out(problem, panel);
-        let plain = Problem { fallback_flag: split.flag, ..problem.window([0; 4], panel) };
+        let plain = split.fallback(&problem.window([0; 4], panel), 0);
         let fallback = super::best(&plain, limits, scratch_limit - footprint.bytes).ok()?;
         Some(Self {
-            fallback: Some((split.flag, fallback.scratch_bytes)),
+            fallback: Some((split, fallback.scratch_bytes)),
             is_exact: split::is_exact(problem, limits),
             ..Self::new(panel, vec![Step::Split(split)], footprint.bytes)
         })
@@ -60,7 +61,7 @@ impl Preparation {
     }
 
     pub fn plan(&self, product: Product, seconds: f64) -> Plan {
-        let fallback = self.fallback.map(|(flag, scratch_bytes)| Step::Fallback { flag, scratch_bytes });
+        let fallback = self.fallback.map(|(split, scratch_bytes)| Step::Fallback { split, scratch_bytes });
         let steps = self.steps.iter().copied().chain([Step::Product(product)]).chain(fallback).collect();
         let Self { panel, copy_bytes, is_exact, .. } = *self;
         let scratch_bytes = self.scratch_bytes(&product.choice);

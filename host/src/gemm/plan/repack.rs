@@ -98,14 +98,19 @@ impl Repack {
     }
 
     /// In all panels. Rows are the innermost loop, and a part is copied only when it differs from the one before.
-    pub(super) fn seconds(&self, problem: &Problem, panel: Extent, Machine { limits, costs }: Machine) -> f64 {
+    pub(super) fn seconds(&self, problem: &Problem, panel: Extent, machine: Machine) -> f64 {
         let (down, across) = (f64::from(problem.m.div_ceil(panel[2])), f64::from(problem.n.div_ceil(panel[3])));
         let panels_served = match self.which {
             0 if down > 1.0 => 1.0,
             0 => across,
             _ => down,
         };
-        let moving = 2.0 * self.bytes as f64 / (costs.steps.repack_efficiency * limits.memory_bytes_per_second);
-        problem.window_count(panel) / panels_served * (1e-6 * costs.steps.repack_launch + moving)
+        problem.window_count(panel) / panels_served * copy_seconds(self.bytes, machine)
     }
+}
+
+/// The time of a launch that copies so many `bytes`.
+pub(crate) fn copy_seconds(bytes: usize, Machine { limits, costs }: Machine) -> f64 {
+    let moving = 2.0 * bytes as f64 / (costs.steps.repack_efficiency * limits.memory_bytes_per_second);
+    1e-6 * costs.steps.repack_launch + moving
 }

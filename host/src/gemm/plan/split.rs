@@ -88,8 +88,18 @@ impl Split {
     pub fn leaves(&self, panel: &Problem, scratch: u64) -> Problem {
         let scale = |which, side: u32| Some(Scale { matrix: self.factors(which, scratch), shift: 0, last: side - 1 });
         let scales = [scale(0, panel.m), scale(1, panel.n), None];
-        let copied = self.halves.iter().fold(*panel, |panel, half| half.leaves(&panel, scratch));
+        let copied = self.copied(panel, scratch);
         Problem { format: Format::Split, may_split: false, scales, fallback_flag: scratch + self.flag, ..copied }
+    }
+
+    /// A `panel` that runs only if the flag is set. If it is complex, it reads real numbers that replace the halves.
+    pub fn fallback(&self, panel: &Problem, scratch: u64) -> Problem {
+        let real = if panel.complex.is_some() { self.copied(panel, scratch) } else { *panel };
+        Problem { fallback_flag: scratch + self.flag, ..real }
+    }
+
+    fn copied(&self, panel: &Problem, scratch: u64) -> Problem {
+        self.halves.iter().fold(Problem { complex: None, ..*panel }, |panel, half| half.leaves(&panel, scratch))
     }
 
     /// The work of the kernel that splits a `panel`.
@@ -97,9 +107,13 @@ impl Split {
         let split = self.leaves(panel, scratch);
         let operands = [(panel.a, split.a, panel.m), (panel.b.transposed(), split.b.transposed(), panel.n)];
         [0, 1].map(|which| {
-            let (from, to, side) = operands[which];
+            let ((mut from, to, mut side), signs) = (operands[which], panel.complex.filter(|_| which == 1));
+            if signs.is_some() {
+                (from.row_stride, side) = (2 * from.row_stride, side / 2);
+            }
             let (factors, stats) = (self.factors(which, scratch), scratch + self.stats[which]);
-            Splitting { from, factors, to, stats, batches: own_batches(panel, &from), size: [side, panel.k] }
+            let (batches, is_complex) = (own_batches(panel, &from), panel.complex.is_some());
+            Splitting { from, factors, to, stats, batches, size: [side, panel.k], is_complex, signs }
         })
     }
 

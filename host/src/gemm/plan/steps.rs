@@ -35,7 +35,7 @@ pub(crate) enum Step {
     /// Multiplies, and reduces the partial sums of split-K in the same launch.
     Product(Product),
     /// Multiplies the operands as they came, if the flag is set. It is planned for each panel, within `scratch_bytes`.
-    Fallback { flag: u64, scratch_bytes: usize },
+    Fallback { split: Split, scratch_bytes: usize },
 }
 
 /// A launch of a GEMM kernel, for a whole panel.
