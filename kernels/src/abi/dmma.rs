@@ -49,6 +49,7 @@ pub static VARIANTS: &[Variant] = variants! {
     dmma_f64_64x32:  f64, F64, (64, 32, 16),  warps [2, 2, 1], stages 3, resident 4;
     dmma_f64_128x16: f64, F64, (128, 16, 16), warps [4, 1, 1], stages 3, resident 5;
     dmma_f64_32x32:  f64, F64, (32, 32, 32),  warps [1, 2, 2], stages 3, resident 4;
+    dmma_f64_32x16:  f64, F64, (32, 16, 32),  warps [1, 1, 4], stages 3, resident 5;
     dmma_f64_16x16:  f64, F64, (16, 16, 64),  warps [1, 1, 4], stages 3, resident 7;
 };
 
