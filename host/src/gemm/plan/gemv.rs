@@ -40,7 +40,7 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
     for variant in VARIANTS.iter().filter(suits) {
         let tile = variant.tile;
         // Memory is fastest when each CTA reads long runs of few rows.
-        let is_long = streamed(problem, machine.limits).is_some_and(|size| size > 2.0) && problem.k >= tile.depth(0);
+        let is_long = streamed(problem, machine.limits).is_some() && problem.k >= tile.depth(0);
         let most = if is_long && tile.k_major { 1 } else { tile.max_spread() };
         // A tile twice as high as the matrix, or more, only leaves threads idle.
         for spread in (0..=most).filter(|&spread| spread == 0 || tile.rows(spread - 1) < problem.m) {
