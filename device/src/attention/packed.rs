@@ -62,8 +62,7 @@ impl Tiling<'_> {
             let lane = warp::lane_here();
             // SAFETY: the whole warp is here, the starts are live and ready, and those before these were good.
             let (own, ended) = unsafe { self.look(search.sequence, lane) };
-            let tokens = if self.side == 0 { own.queries } else { own.keys };
-            let tiles = (tokens * self.rows_per_token).div_ceil(self.height);
+            let tiles = self.tiles_of(&own);
             let end = search.tiles + warp::running_sum(tiles);
             let holders = warp::ballot(tile < end);
             if holders != 0 {
@@ -83,6 +82,31 @@ impl Tiling<'_> {
                 return None;
             }
         }
+    }
+
+    /// How many tiles go before one of a `found` sequence, if those with more `left` to their sequence's end go first.
+    ///
+    /// # Safety
+    /// As for [`count`](Self::count).
+    #[inline(always)]
+    pub unsafe fn place(&self, found: &Found, left: u32) -> u32 {
+        let (mut first, mut ahead) = (0, 0);
+        loop {
+            keep_rolled();
+            // SAFETY: the whole warp is here, the starts are live and ready, and those before these were good.
+            let (own, ended) = unsafe { self.look(first, warp::lane_here()) };
+            ahead += (self.tiles_of(&own) + u32::from(own.index < found.sequence.index)).saturating_sub(left);
+            if ended {
+                return warp::from_lane(warp::running_sum(ahead), 31);
+            }
+            first += 32;
+        }
+    }
+
+    #[inline(always)]
+    fn tiles_of(&self, sequence: &Sequence) -> u32 {
+        let tokens = if self.side == 0 { sequence.queries } else { sequence.keys };
+        (tokens * self.rows_per_token).div_ceil(self.height)
     }
 
     /// Reads the 32 sequences from `first`. Returns this lane's, and whether the padding is among them.

@@ -1,72 +1,48 @@
 //! The small kernels that go first where only the device knows the lengths of sequences.
 
 use super::work::{Work, table_entry, whole_sequence};
-use crate::abi::attention::backward::{HELPER_THREADS, LONE_THREADS, Params, Side, TILE};
+use crate::abi::attention::backward::{HELPER_WARPS, Params, Side, TILE};
 use crate::attention::element;
 use crate::attention::packed::{Search, Tiling};
 use crate::ptx::float::keep_rolled;
-use crate::ptx::memory::{dynamic_shared, load_shared_word, store_if, store_shared_word};
+use crate::ptx::memory::store_if;
 use crate::ptx::{grid, warp};
 use cuda_std::thread;
 
-/// Lists one side's packed tiles: CTA 0 those of the queries, and CTA 1 those of the keys.
+/// Lists the packed tiles: even CTAs those of the queries, and odd ones those of the keys. A warp does one at a time.
 ///
-/// The longest under a causal mask come first, so that all SMs end together. With more tiles than threads that no
-/// longer matters, and they stay sequence by sequence. Either way a sequence's own tiles are in order of rank.
+/// The longest under a causal mask come first, so that all SMs end together. With more tiles than warps that no longer
+/// matters, and they stay sequence by sequence. Either way a sequence's own tiles are in order of rank.
 ///
 /// # Safety
-/// `params` describes live memory, with packed sequences. A CTA has a word of shared memory for each thread.
+/// `params` describes live memory, with packed sequences. There is an even number of CTAs.
 #[inline(always)]
 pub unsafe fn list_tiles(params: &Params) {
     grid::wait_for_previous();
     grid::release_next();
-    let side = if thread::block_idx_x() == 0 { Side::Queries } else { Side::Keys };
-    let (count, lane) = (params.schedules[side as usize].tiles, warp::lane());
+    let side = if thread::block_idx_x().is_multiple_of(2) { Side::Queries } else { Side::Keys };
+    let (count, warps) = (params.schedules[side as usize].tiles, thread::grid_dim_x() / 2 * HELPER_WARPS);
     let tiling = Tiling { p: &params.problem, side: side as usize, rows_per_token: 1, height: TILE };
-    let sorts = count <= LONE_THREADS;
-    // SAFETY: whole warps search the live starts, each for ever later tiles. The first round writes each tile's length
-    // before the barrier, and the second reads them after it. Each tile gets its own place, which is below `count`.
+    let (mut search, mut tile) = (Search::default(), thread::block_idx_x() / 2 * HELPER_WARPS + warp::index());
+    // SAFETY: whole warps search the live starts, each for ever later tiles. Each tile gets its own place, which is
+    // below `count`.
     unsafe {
-        for round in u32::from(!sorts)..2 {
+        while tile < count {
             keep_rolled();
-            let (mut search, mut tile) = (Search::default(), warp::index());
-            while tile < count {
-                keep_rolled();
-                // A search that has found nothing is past the last sequence, and must not go on from there.
-                let mut further = search;
-                let (words, length) = tiling.find(&mut further, tile).map_or((Work::NONE, 0), |found| {
-                    search = further;
-                    let rank = tile - found.first_tile;
-                    (Work::of_rank(found.sequence, 0, side, rank, found.tiles).words(), found.tiles - rank)
-                });
-                if round == 1 {
-                    let entry = table_entry(params, side, if sorts { place(tile, length, count) } else { tile });
-                    store_if(lane == 0, entry, 16, words[0]);
-                    store_if(lane == 0, entry + 16, 16, words[1]);
-                } else if lane == 0 {
-                    store_shared_word(dynamic_shared() + 4 * tile, length);
-                }
-                tile += LONE_THREADS / 32;
-            }
-            thread::sync_threads();
+            // A search that has found nothing is past the last sequence, and must not go on from there.
+            let mut further = search;
+            let (words, place) = tiling.find(&mut further, tile).map_or((Work::NONE, tile), |found| {
+                search = further;
+                let rank = tile - found.first_tile;
+                let place = if count <= warps { tiling.place(&found, found.tiles - rank) } else { tile };
+                (Work::of_rank(found.sequence, 0, side, rank, found.tiles).words(), place)
+            });
+            let entry = table_entry(params, side, place);
+            store_if(warp::lane() == 0, entry, 16, words[0]);
+            store_if(warp::lane() == 0, entry + 16, 16, words[1]);
+            tile += warps;
         }
     }
-}
-
-/// How many of all `count` tiles go before one of this `length`.
-///
-/// # Safety
-/// The whole warp calls it, and shared memory has their lengths.
-#[inline(always)]
-unsafe fn place(tile: u32, length: u32, count: u32) -> u32 {
-    let mut ahead = 0;
-    for other in (0..count.div_ceil(32)).map(|run| 32 * run + warp::lane()) {
-        keep_rolled();
-        // SAFETY: the lengths were written before a barrier.
-        let theirs = unsafe { load_shared_word(dynamic_shared() + 4 * other.min(count - 1)) };
-        ahead += warp::ballot((other < count) & (theirs + u32::from(other < tile) > length)).count_ones();
-    }
-    ahead
 }
 
 /// Zeroes dK and dV past a sequence's length, where no tile reaches.
@@ -93,6 +69,6 @@ pub unsafe fn clear_unused_keys(params: &Params) {
                 unsafe { element::store(p.dtype, column < gradient.columns, address, 0.0) };
             }
         }
-        key += HELPER_THREADS / 32;
+        key += HELPER_WARPS;
     }
 }

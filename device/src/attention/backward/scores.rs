@@ -5,6 +5,7 @@
 
 use super::work::{Step, Work};
 use crate::abi::attention::backward::{Band, Params, Pass, STATISTICS_BYTES, STRIP, Side, statistic_offset};
+use crate::abi::attention::dropout::Salts;
 use crate::abi::{DType, Matrix};
 use crate::attention::fragments::{self, column_of, first_column, row_of};
 use crate::attention::{dropout, element, softmax};
@@ -13,6 +14,7 @@ use crate::ptx::memory::{Words, load_if};
 use crate::ptx::warp;
 use crate::tile::global::step;
 use core::f32::consts::LOG2_E;
+use core::ops::Range;
 
 /// A number for each query.
 #[derive(Clone, Copy)]
@@ -81,10 +83,23 @@ impl Strip {
         self.with(Statistic::Offset, statistics, scores, |score, offset| exp2(fma_f32(score, exponent, offset)));
     }
 
-    /// Turns dP into dS.
+    /// Turns dP into dS. With dropout, it takes the bits of the weights that were [`kept`](Self::kept).
     #[inline(always)]
-    pub fn differentiate(&self, weights: &[f32], gradients: &mut [f32], statistics: &impl Statistics) {
-        self.with(Statistic::Delta, statistics, gradients, |gradient, delta| gradient - delta);
+    pub fn differentiate(
+        &self,
+        params: &Params,
+        kept: Option<u32>,
+        weights: &[f32],
+        gradients: &mut [f32],
+        statistics: &impl Statistics,
+    ) {
+        if let Some(kept) = kept {
+            let gain = params.problem.dropout.gain;
+            drop_out(gradients, kept, 1.0);
+            self.with(Statistic::Delta, statistics, gradients, |gradient, delta| fma_f32(gradient, gain, -delta));
+        } else {
+            self.with(Statistic::Delta, statistics, gradients, |gradient, delta| gradient - delta);
+        }
         multiply(gradients, weights);
     }
 
@@ -106,7 +121,8 @@ impl Strip {
         let (p, mut kept) = (&params.problem, 0);
         if p.dropout.seed != 0 {
             // SAFETY: the seed is live.
-            kept = unsafe { self.kept(params, step, scores.len()) };
+            let salts = unsafe { dropout::salts(&p.dropout, self.work.sequence.index) };
+            kept = self.kept(params, salts, step, 0..scores.len());
             drop_out(gradients, kept, p.dropout.gain);
         }
         self.with(Statistic::Delta, statistics, gradients, |gradient, delta| gradient - delta);
@@ -174,25 +190,21 @@ impl Strip {
         }
     }
 
-    /// A bit for each of a lane's `count` scores, which is set if dropout kept its weight.
-    ///
-    /// # Safety
-    /// The seed is live.
+    /// A bit for each of a run of up to 32 of a lane's `scores`, which is set if dropout kept its weight.
     #[inline(always)]
-    unsafe fn kept(&self, params: &Params, step: &Step, count: usize) -> u32 {
+    pub fn kept(&self, params: &Params, salts: Salts, step: &Step, scores: Range<usize>) -> u32 {
         let (dropout, side, sequence) = (&params.problem.dropout, self.pass.side(), &self.work.sequence);
-        // SAFETY: the seed is live.
-        let salts = unsafe { dropout::salts(dropout, sequence.index) };
         let queries_before = self.work.query_head(params, side, step).wrapping_mul(sequence.queries);
         let hash = |side: Side, token: i32| match side {
             Side::Queries => salts.of_query(queries_before.wrapping_add_signed(token)),
             Side::Keys => salts.of_key(token as u32),
         };
         // Each lane hashes a column or two for all.
-        let (rows, column) = ([hash(side, self.row()), hash(side, self.row() + 8)], step.first + warp::lane() as i32);
+        let rows = [hash(side, self.row()), hash(side, self.row() + 8)];
+        let column = step.first + (column_of(scores.start) + warp::lane()) as i32;
         let (columns, first) = ([hash(side.other(), column), hash(side.other(), column + 32)], first_column());
         let mut kept = 0;
-        for i in (0..count / 2).map(|index| index / 2 * 4 + index % 2) {
+        for i in (0..scores.len() / 2).map(|index| index / 2 * 4 + index % 2) {
             let column = warp::from_lane(columns[column_of(i) as usize / 32], first + column_of(i) % 32);
             for half in 0..2 {
                 kept |= u32::from(dropout.keeps(rows[half], column)) << (i + 2 * half);

@@ -30,10 +30,10 @@ pub(super) fn setups(params: &Params, limits: &Limits, scratch_limit: usize) -> 
     let problem = &params.problem;
     let movable = inputs(params).as_flattened().iter().all(Tokens::suits_tma)
         && params.gradients.iter().all(|array| array.aligned);
-    let is_plain = !problem.adjusts_scores() && problem.dropout.seed == 0;
     let suits = move |Hopper { kernel, dtype, shape }: &&Hopper| {
         let holds = (*dtype, shape.width) == (problem.dtype, plan::width(problem));
-        movable && holds && (is_plain || shape.adjusts) && limits.runs(kernel.arch)
+        let has_options = shape.adjusts || !problem.adjusts_scores() && shape.drops == (problem.dropout.seed != 0);
+        movable && holds && has_options && limits.runs(kernel.arch)
     };
     HOPPER.iter().filter(suits).flat_map(move |variant| {
         let group = problem.group.get();

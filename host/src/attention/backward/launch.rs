@@ -5,13 +5,15 @@ use super::schedule;
 use crate::call::{Call, Launch};
 use crate::{Error, Result};
 use ferrogemm_kernels::abi::attention::backward::{
-    BiasGradient, CLEAR, HALF_TILE, LIST, PREPARE, Params, Pass, Portable, SINKS, STATISTICS_BYTES, Side,
+    BiasGradient, CLEAR, HALF_TILE, HELPER_WARPS, LIST, PREPARE, Params, Pass, Portable, SINKS, STATISTICS_BYTES, Side,
     TABLE_ENTRY_BYTES,
 };
 use ferrogemm_kernels::abi::{Divisor, Kernel};
 
 /// The most patches in a bias's gradient, and the most that add up to one.
 const MOST_PATCHES: u64 = 1 << 30;
+/// The most packed tiles that have a warp each to list them, and so are sorted.
+const MOST_SORTED: u32 = 1024;
 
 /// Queues a kernel with all the shared memory that its row allows, unless it has no CTAs.
 pub(super) fn launch<P>(call: &mut Call, kernel: &'static Kernel<P>, ctas: u32, params: &P) -> Result<()> {
@@ -39,7 +41,8 @@ impl Plan {
             params.lse_factor = std::f32::consts::LOG2_E;
         }
 
-        launch(call, &LIST, if problem.is_packed() { 2 } else { 0 }, &params)?;
+        let listers = queries.tiles.max(keys.tiles).min(MOST_SORTED).div_ceil(HELPER_WARPS);
+        launch(call, &LIST, if problem.is_packed() { 2 * listers } else { 0 }, &params)?;
         launch(call, &CLEAR, if problem.lengths.address != 0 { keys.items } else { 0 }, &params)?;
         launch(call, &PREPARE, 2 * queries.items, &params)?;
         launch(call, &SINKS, if params.grad_sinks.address != 0 { problem.heads() } else { 0 }, &params)?;

@@ -76,7 +76,10 @@ pub(super) fn sectioned(params: &Params, side: Side, sum_bytes: u32, limits: &Li
     };
     let fitting = within(SHARE_OF_L2).max(grown).clamp(1, planes(whole));
     let last = (LAST_TILES_PER_SM * f64::from(limits.multiprocessors) / f64::from(whole.tiles)) as u32;
-    let early_sections = planes(whole).saturating_sub(last.max(fitting)) / fitting;
+    // The last section is too large for L2 already. Sooner than add over half a section to it, the others shrink.
+    let early = planes(whole).saturating_sub(last.max(fitting));
+    let early_sections = (early + (fitting - 1) / 2) / fitting;
+    let fitting = early.checked_div(early_sections).map_or(fitting, |even| even.min(fitting));
     Schedule {
         section: Divisor::new((fitting * whole.tiles).max(1)),
         planes: [fitting, planes(whole) - early_sections * fitting].map(Divisor::new),

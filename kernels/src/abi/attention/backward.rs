@@ -21,7 +21,7 @@ macro_rules! helpers {
 
 helpers! {
     /// Lists the tiles of packed sequences.
-    LIST: Params = "backward_list", arch 75, LONE_THREADS, 4 * LONE_THREADS, lengths::list_tiles;
+    LIST: Params = "backward_list", arch 75, HELPER_THREADS, 0, lengths::list_tiles;
     /// Zeroes the gradients of keys past a length.
     CLEAR: Params = "backward_clear", arch 75, HELPER_THREADS, 0, lengths::clear_unused_keys;
     /// Writes each query's statistics.
@@ -116,13 +116,17 @@ macro_rules! hopper {
     };
 }
 
-const FUSED: hopper::Shape = hopper::Shape { width: 64, step: 128, stages: 6, fused: true, adjusts: false };
-const SPLIT: hopper::Shape = hopper::Shape { width: 64, step: 64, stages: 8, fused: false, adjusts: true };
+const FUSED: hopper::Shape =
+    hopper::Shape { width: 64, step: 128, stages: 6, fused: true, adjusts: false, drops: false };
+const SPLIT: hopper::Shape =
+    hopper::Shape { width: 64, step: 64, stages: 8, fused: false, adjusts: true, drops: false };
 
 /// The faster come first. No fused kernel has heads of 256, whose dK and dV alone would take all the registers.
 pub static HOPPER: &[Hopper] = hopper! {
     "fused_64": FUSED;
     "fused_128": hopper::Shape { width: 128, step: 64, ..FUSED };
+    "dropout_64": hopper::Shape { drops: true, ..FUSED };
+    "dropout_128": hopper::Shape { width: 128, step: 64, drops: true, ..FUSED };
     "split_256": hopper::Shape { width: 256, stages: 3, adjusts: false, ..SPLIT };
     "masked_64": SPLIT;
     "masked_128": hopper::Shape { width: 128, ..SPLIT };

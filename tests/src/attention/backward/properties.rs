@@ -22,6 +22,12 @@ pub fn cases() -> Vec<Case> {
             cases.push(Case::new(format!("several_tiles::{name}_{head_size}"), case));
         }
     }
+    for (dtype, head_size) in [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [(dtype, 64), (dtype, 128)]) {
+        let (causal, dropout) = (dtype == DType::BF16, Some((0.25, 11)));
+        let recipe = Recipe { group: 2, causal, dropout, ..Recipe::new(dtype, 131, 133, head_size) };
+        let name = format!("dropout::{}_{head_size}", dtype.name());
+        cases.push(Case::new(name, move |gpu| check(gpu, &recipe.random())));
+    }
     cases.push(Case::new("every_option_at_once", every_option_at_once));
     cases.push(Case::new("more_tiles_than_fit", more_tiles_than_fit).heavy());
     for (dtype, head_size, causal) in [(DType::BF16, 64, true), (DType::F16, 128, false), (DType::BF16, 256, true)] {

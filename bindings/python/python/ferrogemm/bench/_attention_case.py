@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -123,7 +123,7 @@ def make_inputs(case: Case) -> list[Inputs]:
     ]
 
 
-def as_in_a_model(inputs: list[Inputs], function: Callable[..., object]) -> Contender:
+def as_in_a_model(inputs: Sequence[Sequence[torch.Tensor]], function: Callable[..., object]) -> Contender:
     """Calls the function on each set of inputs in turn, with one small kernel of PyTorch's after each call."""
     foreign = torch.zeros(32, device="cuda")
     return lambda call: (function(*inputs[call % len(inputs)]), foreign.add_(1))

@@ -1,11 +1,12 @@
 """Attention's backward pass through autograd, beside that of PyTorch's cuDNN and flash back ends.
 
 A row is right if two runs give the same bits, and the error of each gradient against float64 is at most 1.25 times that
-of the flash back end.
+of the flash back end. That check leaves dropout out, as each back end drops other weights.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -26,7 +27,8 @@ Arrays = Sequence[torch.Tensor]
 class Case(_attention_case.Case):
     @property
     def name(self) -> str:
-        return super().name.replace("forward", "backward" if self.heads == self.key_heads else "grouped")
+        kind = "dropout" if self.dropout else "backward" if self.heads == self.key_heads else "grouped"
+        return super().name.removesuffix(" dropout").replace("forward", kind)
 
     @property
     def flops(self) -> float:
@@ -35,11 +37,13 @@ class Case(_attention_case.Case):
 
 
 def cases() -> Iterator[Case]:
-    """The forward benchmark's whole sequences, and then the heads of Llama-3.2-1B, Llama-3-8B and Qwen2.5-7B."""
+    """The forward benchmark's whole sequences, the heads of Llama-3.2-1B, Llama-3-8B and Qwen2.5-7B, and dropout."""
     yield from (Case(*case) for kind, case in forward.cases() if kind != "decoding")
     for heads, key_heads, size in (32, 8, 64), (32, 8, 128), (28, 4, 128):
         for tokens in 2048, 8192:
             yield Case(8192 // tokens, heads, key_heads, tokens, tokens, size, True)
+    for size, causal, tokens in itertools.product((64, 128), (False, True), (1024, 4096)):
+        yield Case(16384 // tokens, 2048 // size, 2048 // size, tokens, tokens, size, causal, dropout=0.1)
 
 
 def _sample(case: Case, arrays: Arrays) -> list[torch.Tensor]:
@@ -75,18 +79,20 @@ def measure(case: Case, dtype: torch.dtype = torch.bfloat16) -> dict[str, Any]:
         for heads in (case.heads, case.key_heads, case.key_heads, case.heads)
     )
 
-    def backward(attend: Callable[..., torch.Tensor]) -> Callable[[int], Arrays]:
+    def backward(attend: Callable[..., torch.Tensor], dropout: float) -> Callable[[int], Arrays]:
         leaves = [array.detach().requires_grad_() for array in inputs]
-        out = attend(*leaves, is_causal=case.causal, enable_gqa=case.heads != case.key_heads)
+        out = attend(*leaves, dropout_p=dropout, is_causal=case.causal, enable_gqa=case.heads != case.key_heads)
         return lambda _: torch.autograd.grad(out, leaves, grad, retain_graph=True)
 
-    def peer(back_end: SDPBackend) -> Callable[[int], Arrays]:
+    def peer(back_end: SDPBackend, dropout: float) -> Callable[[int], Arrays]:
         with sdpa_kernel(back_end):
-            return backward(torch.nn.functional.scaled_dot_product_attention)
+            return backward(torch.nn.functional.scaled_dot_product_attention, dropout)
 
-    ours, cudnn, flash = backward(attention), peer(SDPBackend.CUDNN_ATTENTION), peer(SDPBackend.FLASH_ATTENTION)
-    gradients, _ = ours(0), cudnn(0)
-    error_ratio, is_near = errors(case, exact(case, inputs, grad), gradients, flash(0))
+    checked = backward(attention, 0)(0), peer(SDPBackend.FLASH_ATTENTION, 0)(0)
+    error_ratio, is_near = errors(case, exact(case, inputs, grad), *checked)
+    ours = backward(attention, case.dropout)
+    cudnn, flash = (peer(one, case.dropout) for one in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION))
+    gradients, _, _ = ours(0), cudnn(0), flash(0)
     repeats = all(map(torch.equal, gradients, ours(0)))
     row: dict[str, Any] = {"name": case.name, "seconds": None, "peer_seconds": None, "correct": is_near and repeats}
     row |= {"error_ratio": error_ratio, "repeats": repeats}

@@ -67,6 +67,8 @@ pub struct Shape {
     pub fused: bool,
     /// Whether it applies a bias, a mask in memory, a cap, dropout and an early scale.
     pub adjusts: bool,
+    /// Whether a fused kernel is the one for dropout.
+    pub drops: bool,
 }
 
 impl Shape {

@@ -31,7 +31,8 @@ pub const PLAIN_STEP: u32 = 32;
 pub const PLAIN_PITCH: u32 = 68;
 /// The threads in a CTA of the kernels that run before and after the products.
 pub const HELPER_THREADS: u32 = 256;
-/// The threads in a CTA of the kernels that have only a few CTAs.
+pub const HELPER_WARPS: u32 = HELPER_THREADS / 32;
+/// The threads in a CTA of the kernel that has only one for each head.
 pub const LONE_THREADS: u32 = 1024;
 
 /// An axis of the scores.

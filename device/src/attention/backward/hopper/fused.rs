@@ -13,11 +13,15 @@ use super::adders;
 use super::{NO_MORE, Own, Rings, SCORES_BARRIER, Squares, Tile, accumulate, control, half_of, round, store};
 use crate::abi::attention::backward::hopper::{BLOCK_WIDTH, Params};
 use crate::abi::attention::backward::{HALF_TILE, Pass, STRIP, Side, TILE};
+use crate::abi::attention::dropout::Salts;
 use crate::attention::backward::output::Gradient;
 use crate::attention::backward::scores::{Statistic, Strip};
 use crate::attention::backward::work::Step;
+use crate::attention::{dropout, fragments};
+use crate::ptx::bits::permute;
 use crate::ptx::float::keep_rolled;
 use crate::ptx::mbarrier::Mbarrier;
+use crate::ptx::memory::Words;
 use crate::ptx::{tma, warp, warpgroup};
 use crate::tile::{Fragment, NamedBarriers, Region, SharedTile, Stage};
 
@@ -35,7 +39,7 @@ type Block = Fragment<64, { BLOCK_WIDTH as usize }>;
 #[inline(always)]
 pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, rings: Rings<T, STEP, WIDTH>, warp: u32) {
     const { assert!(!T::SHAPE.fused || STEP * WIDTH == (TILE * BLOCK_WIDTH) as usize, "dQ must be two blocks") };
-    let (common, mut own) = (&p.common, Consumer { p, rings, warp, steps: 0 });
+    let (common, mut own) = (&p.common, Consumer { p, rings, warp, steps: 0, salts: Salts::default() });
     // SAFETY: all consumers read the same notes, and take the loader's steps. The inbox is released after the wait for
     // the last product that reads it.
     unsafe {
@@ -49,6 +53,10 @@ pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, ri
                 break;
             }
             let (strip, tiles) = (Strip::new(common, Pass::KeysAndValues, &work, warp, STEP as u32), inbox.tiles());
+            if T::SHAPE.drops {
+                let Salts(salts) = dropout::salts(&common.problem.dropout, work.sequence.index);
+                own.salts = Salts([warp::from_lane(salts[0], 0), warp::from_lane(salts[1], 0)]);
+            }
             let (mut sums, mut last) = ([Fragment::default(); 2], Block::default());
             let mut step = work.first_step(common, Side::Keys, TILE, STEP as u32);
             let has_steps = step.exists();
@@ -71,10 +79,25 @@ pub unsafe fn run<T: Tile, const STEP: usize, const WIDTH: usize>(p: &Params, ri
                 adders::wait_for_room::<T>(own.steps - 1, warp);
                 adders::hand_over::<T>(own.steps - 1, warp, &last);
             }
+            if T::SHAPE.drops {
+                fragments::shrink(&mut sums[1], [common.problem.dropout.gain; 2]);
+            }
             store::<T>(p, Gradient::Values, &work, warp, &sums[1]);
         }
         if warp < 4 {
             TURNS.get(0).sync();
+        }
+    }
+}
+
+/// Zeroes the rounded weights whose bits in `kept` are clear. `prmt` can fill a byte with another's top bit, so this
+/// takes no predicates, of which there are few.
+#[inline(always)]
+fn drop_pairs(weights: &mut [Words], kept: u32) {
+    for square in 0..weights.len() {
+        for pair in 0..4 {
+            let (low, high) = (kept << (7 - 2 * pair), kept << (6 - 2 * pair));
+            weights[square][pair] &= permute(low, high, 0xcc88 + 0x1111 * square as u32);
         }
     }
 }
@@ -86,6 +109,8 @@ struct Consumer<'a, T: Tile, const STEP: usize, const WIDTH: usize> {
     warp: u32,
     /// How many steps the CTA has taken.
     steps: u32,
+    /// Those of the tile's sequence, with dropout.
+    salts: Salts,
 }
 
 impl<T: Tile, const STEP: usize, const WIDTH: usize> Consumer<'_, T, STEP, WIDTH> {
@@ -133,11 +158,19 @@ impl<T: Tile, const STEP: usize, const WIDTH: usize> Consumer<'_, T, STEP, WIDTH
             scores.mma(half_of::<T, WIDTH>(keys, warp), queries.tiles(), false);
             let grad_out = self.rings.tokens.wait();
             gradients.mma(half_of::<T, WIDTH>(values, warp), grad_out.tiles(), false);
+            // Dropout's choices need no score, so they are made during this wait. The shuffle keeps them here.
+            let mut kept = [0; 2];
+            for word in 0..if T::SHAPE.drops { STEP / 64 } else { 0 } {
+                kept[word] = warp::from_partner(strip.kept(common, self.salts, step, 32 * word..32 * (word + 1)), 0);
+            }
 
             TURNS.get(warp / 4).sync();
             scores.wait_for_all_but::<1>();
             strip.hide(common, step, &mut scores);
-            let (mut deltas, buffer, lane) = (read(Statistic::Delta, 0), Self::scores(self.steps), warp::lane_here());
+            // Beside the longer step, dropout leaves no registers for so long a lead.
+            let leads = !T::SHAPE.drops || STEP == 64;
+            let mut deltas = if leads { read(Statistic::Delta, 0) } else { Squares::default() };
+            let (buffer, lane) = (Self::scores(self.steps), warp::lane_here());
             // The first half's exponentials overlap dP, and the second half's overlap the first half's dV and dK.
             for half in 0..2 {
                 let (first, count) = (squares * half, 8 * squares);
@@ -150,12 +183,23 @@ impl<T: Tile, const STEP: usize, const WIDTH: usize> Consumer<'_, T, STEP, WIDTH
                         self.wait_for_scores();
                     }
                     gradients.wait();
-                    offsets = read(Statistic::Offset, 1);
+                    if leads {
+                        offsets = read(Statistic::Offset, 1);
+                    } else {
+                        deltas = read(Statistic::Delta, 0);
+                    }
                 }
                 let gradients = &mut gradients[8 * first..][..count];
-                strip.differentiate(weights, gradients, &|_, square| deltas[square]);
-                let (weights, gradients) = (round::<T>(weights), round::<T>(gradients));
+                let kept = T::SHAPE.drops.then_some(kept[first / 4] >> (8 * first % 32));
+                strip.differentiate(common, kept, weights, gradients, &|_, square| deltas[square]);
+                let (mut weights, gradients) = (round::<T>(weights), round::<T>(gradients));
+                if let Some(kept) = kept {
+                    drop_pairs(&mut weights[..squares], kept);
+                }
                 if half == 0 {
+                    if !leads {
+                        offsets = read(Statistic::Offset, 1);
+                    }
                     deltas = read(Statistic::Delta, 1);
                 } else if !FIRST {
                     adders::wait_for_room::<T>(self.steps - 1, warp);

@@ -90,7 +90,7 @@ unsafe fn sum<T: Tile, const STEP: usize, const WIDTH: usize>(
             } else {
                 strip.hide(common, &step, &mut scores);
                 strip.weigh(common, &mut scores, &statistics);
-                strip.differentiate(&scores, &mut gradients[..count], &statistics);
+                strip.differentiate(common, None, &scores, &mut gradients[..count], &statistics);
             }
             if side == Side::Keys {
                 warp::sync();
