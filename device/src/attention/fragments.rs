@@ -53,28 +53,41 @@ pub fn hide(scores: &mut [f32], first_key: i32, sees: [Span; 2]) {
     }
 }
 
-/// Raises both rows to these scores' maxima. Returns the factors for [`shrink`]. The whole warp calls it.
+/// The greatest of this lane's scores in each row.
 #[inline(always)]
-pub fn raise(rows: &mut [Softmax; 2], scores: &[f32], scale: &Scale) -> [f32; 2] {
+pub fn greatest(scores: &[f32]) -> [f32; 2] {
     let mut max = [scores[0], scores[2]];
     for i in 0..scores.len() {
         max[row_of(i)] = max[row_of(i)].max(scores[i]);
     }
+    max
+}
+
+/// Raises both rows to the greatest of their lanes' `max`. Returns the factors for [`shrink`]. The whole warp calls it.
+#[inline(always)]
+pub fn raise(rows: &mut [Softmax; 2], max: [f32; 2], scale: &Scale) -> [f32; 2] {
     [rows[0].raise(warp::combine(max[0], 4, f32::max), scale), rows[1].raise(warp::combine(max[1], 4, f32::max), scale)]
 }
 
-/// Turns scores into weights, after [`raise`], and adds them to the sums. The whole warp calls it.
+/// What [`weigh`] adds to each row's scaled scores, after [`raise`]. The whole warp calls it.
 ///
-/// One fused instruction both scales a score and takes the maximum from it, unless that is too large to be rounded.
+/// One fused instruction both scales a score and takes the maximum from it. If that is too large to be rounded, it is
+/// taken from the `scores` here instead.
 #[inline(always)]
-pub fn weigh(rows: &mut [Softmax; 2], scores: &mut [f32], scale: &Scale) {
-    let mut offsets = [-rows[0].base() * scale.exponent, -rows[1].base() * scale.exponent];
-    if warp::ballot(offsets[0].abs().max(offsets[1].abs()) > LARGEST_FUSED) != 0 {
-        for i in 0..scores.len() {
-            scores[i] -= rows[row_of(i)].base();
-        }
-        offsets = [0.0; 2];
+pub fn offsets(rows: &[Softmax; 2], scores: &mut [f32], scale: &Scale) -> [f32; 2] {
+    let offsets = [-rows[0].base() * scale.exponent, -rows[1].base() * scale.exponent];
+    if warp::ballot(offsets[0].abs().max(offsets[1].abs()) > LARGEST_FUSED) == 0 {
+        return offsets;
     }
+    for i in 0..scores.len() {
+        scores[i] -= rows[row_of(i)].base();
+    }
+    [0.0; 2]
+}
+
+/// Turns scores into weights, and adds them to the sums.
+#[inline(always)]
+pub fn weigh(rows: &mut [Softmax; 2], scores: &mut [f32], scale: &Scale, offsets: [f32; 2]) {
     for i in 0..scores.len() {
         scores[i] = exp2(fma_f32(scores[i], scale.exponent, offsets[row_of(i)]));
         rows[row_of(i)].sum += scores[i];

@@ -4,7 +4,7 @@
 //! queries. For the scores a lane stands for one key; for the output it stands for every 32nd column.
 
 use super::softmax::{Softmax, biased, exact_tanh};
-use super::work::{self, Work};
+use super::work::{self, Stowed, Work};
 use super::{dropout, element};
 use crate::abi::DType;
 use crate::abi::attention::tiled::{PLAIN_TILE as TILE, Params, plain_pitch};
@@ -35,6 +35,21 @@ pub unsafe fn run(params: &Params) {
             #[inline(always)]
             |work| attend(params, &work.here()),
         )
+    }
+}
+
+/// Takes a taller tile, of so many `rows`, through its keys.
+///
+/// # Safety
+/// As for [`attend`]. The CTA has this kernel's threads, and at least its shared memory.
+#[inline(always)]
+pub(super) unsafe fn attend_rows(params: &Params, work: &Stowed, rows: u32) {
+    let mut first = 0;
+    while first < rows && work.here().has_row(&params.problem, first) {
+        keep_rolled();
+        // SAFETY: these rows are in the work.
+        unsafe { attend(params, &work.here().below(first)) };
+        first = hidden(first + TILE.rows);
     }
 }
 

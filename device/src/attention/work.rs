@@ -207,6 +207,12 @@ impl Work {
         Stowed { own }
     }
 
+    /// The same keys for the tile that starts so many `rows` further down.
+    #[inline(always)]
+    pub fn below(&self, rows: u32) -> Self {
+        Self { first_row: self.first_row + rows, ..*self }
+    }
+
     /// Whether other CTAs have other keys for the same rows.
     #[inline(always)]
     pub fn is_partial(&self) -> bool {

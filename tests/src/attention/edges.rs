@@ -8,7 +8,7 @@ use super::tensor::Tensor;
 use crate::harness::{Case, Outcome};
 use anyhow::ensure;
 use ferrogemm::internal::abi::DType;
-use ferrogemm::{Error, Gpu, Layout};
+use ferrogemm::{Error, Gpu, Layout, bf16, f16};
 
 macro_rules! in_every_type {
     ($($function:ident),* $(,)?) => {
@@ -26,12 +26,16 @@ pub fn cases() -> Vec<Case> {
         a_bias_past_the_length_does_not_leak,
         a_hidden_key_may_be_nan,
         nan_stays_in_its_row,
+        infinities_are_numbers,
+        the_greatest_numbers_are_finite,
         odd_head_sizes,
         empty_sizes,
         zero_and_negative_scales,
         huge_scores_pick_one_value,
         scores_may_rise_or_fall_steeply,
         a_jump_in_the_scores_does_not_overflow_large_values,
+        the_least_values_keep_their_bits,
+        scores_may_be_widely_spread,
         the_most_negative_bias_is_a_number,
         each_operand_off_by_one_element,
         ragged_lengths_share_the_slots,
@@ -113,6 +117,29 @@ fn nan_stays_in_its_row(gpu: &Gpu, dtype: DType) -> Outcome {
     expect(gpu, &Recipe::new(dtype, 9, 200, 64).with(by_row, |_| 0.0, |_| 1.0), by_row)
 }
 
+/// As in IEEE arithmetic, a score of −∞ hides its key, and an infinite value fills its column.
+fn infinities_are_numbers(gpu: &Gpu, dtype: DType) -> Outcome {
+    let k = |[.., key, column]: [usize; 4]| if key % 40 == 7 && column == 3 { f64::NEG_INFINITY } else { 0.5 };
+    let v = |[.., key, column]: [usize; 4]| match (key, column) {
+        (50, 1) => f64::INFINITY,
+        (9, 2) => f64::NEG_INFINITY,
+        _ => 1.5 + 98.5 * f64::from(key % 40 == 7),
+    };
+    let want = |[.., column]: [usize; 4]| v([0, 0, if column == 1 { 50 } else { 9 }, column]);
+    expect(gpu, &Recipe::new(dtype, 35, 66, 16).with(|_| 1.0, k, v), want)
+}
+
+/// In f32, rounding them to fewer bits would overflow.
+fn the_greatest_numbers_are_finite(gpu: &Gpu, dtype: DType) -> Outcome {
+    let greatest: f64 = match dtype {
+        DType::F16 => f16::MAX.into(),
+        DType::BF16 => bf16::MAX.into(),
+        _ => f32::MAX.into(),
+    };
+    let k = |[.., key, column]: [usize; 4]| if key != 1 && column == 0 { -greatest } else { 0.0 };
+    expect(gpu, &Recipe::new(dtype, 2, 3, 16).with(|_| 1.0, k, |_| greatest), |_| greatest)
+}
+
 fn odd_head_sizes(gpu: &Gpu, dtype: DType) -> Outcome {
     [(80, 80), (224, 224), (1, 255), (192, 128), (33, 7)].into_iter().try_for_each(|(head_size, value_size)| {
         check(gpu, &Recipe { kv_heads: 2, value_size, ..Recipe::new(dtype, 33, 33, head_size) }.random())
@@ -136,7 +163,7 @@ fn empty_sizes(gpu: &Gpu, dtype: DType) -> Outcome {
 
 /// Neither may multiply the −∞ of a hidden key.
 fn zero_and_negative_scales(gpu: &Gpu, dtype: DType) -> Outcome {
-    [0.0, -0.0, 1e-50, -0.25].into_iter().try_for_each(|scale| {
+    [0.0, -0.0, 1e-50, 1e-37, 1e-26, -0.25].into_iter().try_for_each(|scale| {
         check(gpu, &Recipe { scale: Some(scale), causal: true, ..Recipe::new(dtype, 20, 18, 64) }.random())
     })
 }
@@ -153,11 +180,28 @@ fn scores_may_rise_or_fall_steeply(gpu: &Gpu, dtype: DType) -> Outcome {
     check(gpu, &Recipe::new(dtype, 8, 400, 64).with(slope, |[.., key, _]| key as f64 / 8.0 - 30.0, random(3)))
 }
 
-/// Against the earlier scores, the later ones weigh 2⁴⁶.
+/// One key weighs from 2¹¹ to 2¹³⁸ times as much as the others. It is neither first nor last, as kernels go either way.
 fn a_jump_in_the_scores_does_not_overflow_large_values(gpu: &Gpu, dtype: DType) -> Outcome {
-    let k = |[.., key, _]: [usize; 4]| if key < 300 { 0.0 } else { 4.0 };
-    let large = 2f64.powi(if dtype == DType::F16 { 10 } else { 90 });
-    check(gpu, &Recipe::new(dtype, 8, 400, 64).with(|_| 1.0, k, |at| large * random(3)(at)))
+    let k = |[.., key, _]: [usize; 4]| f64::from(key == 200);
+    let large = 2f64.powi(if dtype == DType::F16 { 14 } else { 126 });
+    let v = |at @ [.., key, _]: [usize; 4]| large * random(3)(at) / if key == 200 { 1.0 } else { 1024.0 };
+    let q = |[.., row, _]: [usize; 4]| [1.0, 1.5, 4.0, 12.0][row / 16];
+    check(gpu, &Recipe::new(dtype, 49, 400, 64).with(q, k, v))
+}
+
+fn the_least_values_keep_their_bits(gpu: &Gpu, dtype: DType) -> Outcome {
+    let small = 2f64.powi(if dtype == DType::F16 { -12 } else { -112 });
+    check(gpu, &Recipe::new(dtype, 4, 300, 16).with(random(1), random(2), |at| small * random(3)(at)))
+}
+
+/// Their deviations are 3 to 21. A warp's rows lie around zero, or far below it.
+fn scores_may_be_widely_spread(gpu: &Gpu, dtype: DType) -> Outcome {
+    let q = |at @ [.., row, column]: [usize; 4]| match column {
+        0 => [0.0, 0.0, -400.0, 0.0][row / 16],
+        _ => [2.0, 6.0, 6.0, 16.0][row / 16] * random(1)(at),
+    };
+    let k = |at @ [.., column]: [usize; 4]| if column == 0 { 1.0 } else { random(2)(at) };
+    check(gpu, &Recipe::new(dtype, 64, 520, 16).with(q, k, random(3)))
 }
 
 /// Models hide keys so. A row that hides them all absorbs its scores, and is the mean of every value.

@@ -143,7 +143,8 @@ pub fn expect(gpu: &Gpu, problem: &Problem, want: impl Fn(Index) -> f64) -> Outc
         ensure!(run.report.is_none(), "it reported {:?}", run.report);
         for index in indices(run.out.layout.sizes()) {
             let (got, want) = (run.out.get(index), want(index));
-            let right = (got - want).abs() <= slack * want.abs() || got.is_nan() && want.is_nan();
+            let is_near = want.is_finite() && (got - want).abs() <= slack * want.abs();
+            let right = is_near || got == want || got.is_nan() && want.is_nan();
             ensure!(right, "element {index:?} is {got} and should be {want}");
         }
         Ok(())

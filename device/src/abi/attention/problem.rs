@@ -91,7 +91,8 @@ pub struct Scale {
 impl Scale {
     pub fn new(scale: f64, biased: bool) -> Self {
         let exponent = |late: f64| (late * core::f64::consts::LOG2_E) as f32;
-        let waits = !biased && scale > 0.0 && exponent(scale).is_normal();
+        // Kernels also divide by the exponent, and that must neither overflow a score nor underflow.
+        let waits = !biased && (1e-27..1e30).contains(&scale);
         let (early, late) = if waits { (1.0, scale) } else { (scale, 1.0) };
         Self { early: early as f32, late: late as f32, exponent: exponent(late) }
     }

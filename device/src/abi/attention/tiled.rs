@@ -6,6 +6,9 @@ use crate::abi::Divisor;
 /// Keys are shared out in runs of this many.
 pub const GRAIN: u32 = 128;
 
+/// The shared memory that a CTA can have on the GPUs from sm_80 with the least.
+pub const SHARED_LIMIT: u32 = 99 * 1024;
+
 /// The columns of a row that one CTA of the merge takes, a thread each.
 pub const MERGE_COLUMNS: u32 = 128;
 
@@ -91,6 +94,20 @@ impl Tile {
     /// One step's keys or values.
     pub const fn stage_bytes(&self) -> u32 {
         self.keys * self.row_bytes()
+    }
+
+    /// Whether the ring leaves no room for the queries. They then pass through its last stage, into registers.
+    pub const fn holds_queries(&self) -> bool {
+        self.rows * self.row_bytes() + self.stages * self.stage_bytes() > SHARED_LIMIT
+    }
+
+    /// Where the ring lies in shared memory, after the queries.
+    pub const fn ring_offset(&self) -> u32 {
+        if self.holds_queries() { 0 } else { self.rows * self.row_bytes() }
+    }
+
+    pub const fn shared_bytes(&self) -> u32 {
+        self.ring_offset() + self.stages * self.stage_bytes()
     }
 }
 

@@ -55,10 +55,11 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
             };
             let mut started = false;
             mask.drop_out::<T>(problem, &step, &mut weights);
+            let mut values = own.ring.wait();
             while !step.is_last() {
                 float::keep_rolled();
                 step.advance(shape);
-                let (values, keys) = (own.ring.wait(), own.ring.wait());
+                let keys = own.ring.wait();
                 own.wait_for_turn();
                 own.score(&mut scores, &keys);
                 own.add_values(&mut sums, &weights, &values, started);
@@ -68,16 +69,18 @@ pub unsafe fn run<T: Tile, const KEYS: usize, const WIDTH: usize, const VALUES: 
                 own.release_queries_if(step.is_last());
                 mask.apply::<T>(problem, &step, &mut scores);
                 rows.add::<T>(&problem.scale, &mut scores, &mut weights, &mut sums, |sums| {
+                    // There is time to spare here, and none before the next turn.
+                    let added = core::mem::replace(&mut values, own.ring.wait());
                     warpgroup::wait::<0>();
                     warpgroup::pin(sums);
-                    values.release();
+                    added.release();
                 });
                 mask.drop_out::<T>(problem, &step, &mut weights);
                 // Hidden, or LLVM would copy the loop for its first step.
                 started = float::hidden(1) != 0;
             }
 
-            let (values, next) = (own.ring.wait(), own.receive());
+            let next = own.receive();
             if !next.exists() {
                 own.wait_for_turn();
                 own.add_values(&mut sums, &weights, &values, started);

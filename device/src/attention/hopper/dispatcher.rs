@@ -20,9 +20,10 @@ pub unsafe fn run<T: Tile, const WIDTH: usize>(p: &Params) {
     let (shape, producer) = (T::SHAPE, T::SHAPE.consumers);
     // SAFETY: the whole warp is here. An inbox is written only once it is empty, and the arrival follows the note.
     unsafe {
-        let mut items = Items::new(p, shape);
+        let mut items = Items::new(p);
         let mut for_producer = acquire::<T, WIDTH>(producer, 0);
-        while let Some((tile, head, sequence)) = items.present(p, shape) {
+        let mut next = items.present(p, shape);
+        while let Some((tile, head, sequence)) = next {
             let mut work = Work {
                 batch: [p.problem.group.divide(head).0, sequence.key_origin],
                 first_query: (tile * shape.rows()) as i32
@@ -42,10 +43,20 @@ pub unsafe fn run<T: Tile, const WIDTH: usize>(p: &Params) {
             if shape.adjusts {
                 work.salts = dropout::salts(&p.problem.dropout, sequence.index);
             }
-            deliver::<T, WIDTH>(p, items.round, &work);
-            // The later a CTA draws its next item, the more evenly the CTAs end.
-            for_producer = acquire::<T, WIDTH>(producer, items.round + 1);
-            items.advance(p);
+            prefetch::<T>(p, items.round, &work);
+            // The later a CTA draws its next item, the more evenly the CTAs end. But a tile of one step is over too
+            // soon to hide the draw and the search, so those go before the wait to deliver it.
+            let (round, is_brief) = (items.round, work.step.is_last() & (items.round != 0));
+            for turn in 0..float::hidden(2) {
+                float::keep_rolled();
+                if (turn == 0) == is_brief {
+                    items.advance(p, shape);
+                    next = items.present(p, shape);
+                } else {
+                    deliver::<T, WIDTH>(p, round, &work);
+                    for_producer = acquire::<T, WIDTH>(producer, round + 1);
+                }
+            }
         }
         for reader in (0..float::hidden(producer + 1)).rev() {
             let stage = acquire::<T, WIDTH>(reader, items.round);
@@ -79,13 +90,12 @@ unsafe fn write<T: Tile>(reader: u32, words: [Words; 3]) {
     }
 }
 
-/// Gives each consumer its queries for the CTA's tile numbered `round`, as soon as it is done with the last. They then
-/// have only one turn in which to arrive, so they are first brought to L2.
+/// Brings the queries of any tile but the first to L2. Once delivered, they have only one turn in which to arrive.
 ///
 /// # Safety
-/// The whole warp calls it, once for each `round` in order. The map of the queries describes live memory.
+/// The whole warp calls it. The map of the queries describes live memory.
 #[inline(always)]
-unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Work) {
+unsafe fn prefetch<T: Tile>(p: &Params, round: u32, work: &Work) {
     let map = &p.maps[Array::Queries as usize];
     for consumer in 0..float::hidden(if round > 0 { T::SHAPE.consumers } else { 0 }) {
         float::keep_rolled();
@@ -97,6 +107,15 @@ unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Wo
             }
         }
     }
+}
+
+/// Gives each consumer its queries for the CTA's tile numbered `round`, as soon as it is done with the last.
+///
+/// # Safety
+/// The whole warp calls it, once for each `round` in order. The map of the queries describes live memory.
+#[inline(always)]
+unsafe fn deliver<T: Tile, const WIDTH: usize>(p: &Params, round: u32, work: &Work) {
+    let map = &p.maps[Array::Queries as usize];
     for consumer in 0..float::hidden(T::SHAPE.consumers) {
         float::keep_rolled();
         let at = work.coordinates(p, Array::Queries, consumer * GROUP_ROWS);

@@ -10,6 +10,7 @@ use cuda_std::thread;
 
 /// A CTA's way through the items, each of which is one piece of a tile. Its methods are for the whole warp.
 pub struct Items {
+    /// Of packed sequences, it is too large until the first item is under way.
     count: u32,
     index: u32,
     /// How many this CTA has taken.
@@ -18,30 +19,24 @@ pub struct Items {
 }
 
 impl Items {
-    /// # Safety
-    /// `p` describes live memory.
     #[inline(always)]
-    pub unsafe fn new(p: &Params, shape: Shape) -> Self {
-        let mut count = p.schedule.items * p.pieces.count.get();
-        if p.problem.is_packed() {
-            grid::wait_for_previous();
-            // SAFETY: the starts are live, and the kernel ahead has ended.
-            count = unsafe { tiling(p, shape).count() } * p.schedule.heads.get();
-        }
+    pub fn new(p: &Params) -> Self {
+        let count = p.schedule.items * p.pieces.count.get();
         Self { count, index: thread::block_idx_x(), round: 0, search: Search::default() }
     }
 
     /// The present item's tile, head and sequence, if there is one. The kernel ahead has then ended.
     ///
     /// # Safety
-    /// `p` and `shape` are those that `new` was given.
+    /// `p` is what `new` was given, and describes live memory.
     #[inline(always)]
     pub unsafe fn present(&mut self, p: &Params, shape: Shape) -> Option<(u32, u32, Sequence)> {
         if self.index >= self.count {
             return None;
         }
         if p.problem.is_packed() {
-            // SAFETY: `new` waited for the starts, and a CTA's items only rise.
+            grid::wait_for_previous();
+            // SAFETY: the starts are live and ready, and a CTA's items only rise.
             let found = unsafe { tiling(p, shape).find(&mut self.search, p.schedule.heads.divide(self.index).0) }?;
             let [tile, head] = within_sequence(p, &found, self.index);
             return Some((tile, head, found.sequence));
@@ -63,7 +58,11 @@ impl Items {
     /// # Safety
     /// It is called once after each item. The counter, if there is one, is live and began as zero.
     #[inline(always)]
-    pub unsafe fn advance(&mut self, p: &Params) {
+    pub unsafe fn advance(&mut self, p: &Params, shape: Shape) {
+        if p.problem.is_packed() && self.round == 0 {
+            // SAFETY: the starts are live, and the kernel ahead had ended before the first item.
+            self.count = unsafe { tiling(p, shape).count() } * p.schedule.heads.get();
+        }
         let (cta, ctas, counter) = (thread::block_idx_x(), thread::grid_dim_x(), p.schedule.counter);
         self.round += 1;
         self.index = if counter == 0 {

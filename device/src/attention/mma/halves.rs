@@ -1,6 +1,6 @@
 //! The two products in f16 and bf16.
 
-use super::{Products, Strip, layout, share};
+use super::{Held, Products, Strip, layout, share};
 use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::Shape;
 use crate::attention::fragments;
@@ -14,13 +14,19 @@ impl<T: Half> Products for T {
     unsafe fn score<S: Shape, const STRIPS: usize, const SCORES: usize>(
         _: &Problem,
         queries: u32,
+        held: &Held,
         keys: u32,
     ) -> [[f32; SCORES]; STRIPS] {
         let ((q, k), mut scores) = (super::readers::<S>(), [[0.0; SCORES]; STRIPS]);
         for step in 0..S::TILE.width / 16 {
             // SAFETY: both tiles have landed, and these squares are the warp's share of them.
-            let (left, right) =
-                unsafe { (q.read(queries, step, STRIPS as u32), k.read(keys, step, SCORES as u32 / 8)) };
+            let (left, right) = unsafe {
+                let left = match S::TILE.holds_queries() {
+                    true => [held[step as usize]; 4],
+                    false => q.read(queries, step, STRIPS as u32),
+                };
+                (left, k.read(keys, step, SCORES as u32 / 8))
+            };
             for i in 0..STRIPS {
                 accumulate::<T>(&mut scores[i], left[i], &right);
             }

@@ -3,12 +3,12 @@
 //! Rows lie in the permuted layout that `ldmatrix` reads. Whatever is past a row's end, or past the work's last key,
 //! becomes zero. Turing has no `cp.async`, so there an item waits in registers while the one before is used.
 
-use super::{layout, thread_here};
+use super::{Held, layout, readers, thread_here};
 use crate::abi::Matrix;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::attention::work::Work;
 use crate::ptx::float::{hidden, hidden_stride, keep_rolled};
-use crate::ptx::memory::{Words, load_if, store_shared};
+use crate::ptx::memory::{Words, dynamic_shared, load_if, store_shared};
 use crate::ptx::{async_copy, warp};
 use crate::tile::global::{gather, step};
 use core::marker::PhantomData;
@@ -49,18 +49,18 @@ impl<S: Shape> Ring<S> {
     const TOGETHER: u32 = 32u32.div_ceil(Self::CHUNKS);
     const ROWS_PER_PASS: u32 = S::TILE.threads() / Self::CHUNKS;
 
-    /// Starts to copy Q to `queries`, and the first items to all stages but one, which follow it.
+    /// Starts to copy Q, and the first items to all stages but the last.
     ///
     /// # Safety
     /// The whole CTA calls it. `params` describes live memory, and no copy is in flight.
     #[inline(always)]
-    pub unsafe fn start(params: &Params, work: &Work, queries: u32) -> Self {
+    pub unsafe fn start(params: &Params, work: &Work) -> Self {
         // A warp's lanes locate all its rows at once.
         const { assert!(S::TILE.rows <= S::TILE.threads() && S::TILE.keys <= S::TILE.threads()) };
         const { assert!(S::SM80 || S::TILE.stages == 2, "registers hold one item") };
         let (p, tile) = (&params.problem, S::TILE);
         let q = Source { matrix: &p.q, columns: p.head_size, aligned: params.aligned[0] };
-        let first = queries + tile.rows * tile.row_bytes();
+        let (queries, first) = (Self::queries(), dynamic_shared() + tile.ring_offset());
         let (spent, held) = (first + (tile.stages - 1) * tile.stage_bytes(), [[0; 4]; MAX_HELD]);
         let mut ring = Self { first, spent, page: 0, held, is_holding: false, shape: PhantomData };
         thread::sync_threads();
@@ -76,6 +76,32 @@ impl<S: Shape> Ring<S> {
             }
         }
         ring
+    }
+
+    /// Where Q lands.
+    #[inline(always)]
+    pub fn queries() -> u32 {
+        dynamic_shared() + if S::TILE.holds_queries() { (S::TILE.stages - 1) * S::TILE.stage_bytes() } else { 0 }
+    }
+
+    /// Reads the warp's queries, if the tile holds them in registers. The first [`next`](Self::next) frees their stage.
+    ///
+    /// # Safety
+    /// The whole CTA calls it, straight after [`start`](Self::start).
+    #[inline(always)]
+    pub unsafe fn hold_queries(&self) -> Held {
+        const { assert!(!S::TILE.holds_queries() || S::SM80 && S::TILE.rows == 16 && S::TILE.row_bytes() == 256) };
+        let mut held = Held::default();
+        if S::TILE.holds_queries() {
+            async_copy::wait(S::TILE.stages - 2);
+            thread::sync_threads();
+            let (reader, _) = readers::<S>();
+            for step in 0..held.len() {
+                // SAFETY: Q landed with the first item, before the barrier.
+                held[step] = unsafe { reader.read(Self::queries(), step as u32, 1)[0] };
+            }
+        }
+        held
     }
 
     /// Waits for the next item, which is the keys or the `values` from `key` on, and gives its stage. One barrier both

@@ -11,12 +11,13 @@ mod write;
 
 use super::softmax::Softmax;
 use super::work::{self, Stowed, Work};
-use super::{adjust, dropout, fragments};
+use super::{adjust, dropout, fragments, plain};
+use crate::abi::DType;
 use crate::abi::attention::Problem;
 use crate::abi::attention::tiled::{Params, Shape};
 use crate::number::Number;
 use crate::ptx::float::keep_rolled;
-use crate::ptx::memory::dynamic_shared;
+use crate::ptx::memory::{Words, dynamic_shared};
 use crate::ptx::warp;
 use crate::tile::ldmatrix::{Layout, Reader};
 use cuda_std::thread;
@@ -29,6 +30,9 @@ pub struct Strip<const SUMS: usize> {
     values: [f32; SUMS],
 }
 
+/// The squares of one strip of queries, where a tile [holds](crate::abi::attention::tiled::Tile::holds_queries) them.
+pub type Held = [Words; 8];
+
 /// An element type, with its way to do a step's two products.
 pub trait Products: Number<Sum = f32> {
     /// The products of the warp's queries with its keys.
@@ -38,6 +42,7 @@ pub trait Products: Number<Sum = f32> {
     unsafe fn score<S: Shape, const STRIPS: usize, const SCORES: usize>(
         p: &Problem,
         queries: u32,
+        held: &Held,
         keys: u32,
     ) -> [[f32; SCORES]; STRIPS];
 
@@ -84,14 +89,14 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
     // SAFETY: the work is within the problem. Each stage is read after the `next` that gives it, and before the one
     // after.
     unsafe {
-        let queries = dynamic_shared();
-        let mut ring = Ring::<S>::start(params, &work.here(), queries);
+        let mut ring = Ring::<S>::start(params, &work.here());
+        let (queries, held) = (Ring::<S>::queries(), ring.hold_queries());
         let mut strips = [Strip { softmax: [Softmax::EMPTY; 2], values: [0.0; SUMS] }; STRIPS];
         let mut key = work.keys().start;
         while key < work.keys().end {
             keep_rolled();
             let work = &work.here();
-            let mut scores = T::score::<S, STRIPS, SCORES>(p, queries, ring.next(params, work, key, false));
+            let mut scores = T::score::<S, STRIPS, SCORES>(p, queries, &held, ring.next(params, work, key, false));
 
             // Every row of the tile sees these keys, so steps within them need no mask.
             let (seen_from, seen_to) = (work.visible(p, tile.rows - 1).start, work.visible(p, 0).end);
@@ -99,12 +104,13 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
                 mask::<T, S, STRIPS, SCORES>(p, work, key, &mut scores);
             }
             for i in 0..STRIPS {
-                let factors = fragments::raise(&mut strips[i].softmax, &scores[i], &p.scale);
+                let factors = fragments::raise(&mut strips[i].softmax, fragments::greatest(&scores[i]), &p.scale);
                 // The more keys have gone by, the seldomer a step raises a maximum.
                 if warp::ballot(factors[0].min(factors[1]) < 1.0) != 0 {
                     fragments::shrink(&mut strips[i].values, factors);
                 }
-                fragments::weigh(&mut strips[i].softmax, &mut scores[i], &p.scale);
+                let offsets = fragments::offsets(&strips[i].softmax, &mut scores[i], &p.scale);
+                fragments::weigh(&mut strips[i].softmax, &mut scores[i], &p.scale, offsets);
             }
             if p.dropout.seed != 0 {
                 drop_out::<S, STRIPS, SCORES>(p, work, key, &mut scores);
@@ -119,13 +125,16 @@ unsafe fn attend<T: Products, S: Shape, const STRIPS: usize, const SCORES: usize
             key += tile.keys;
         }
         ring.drain();
+        if const { matches!(T::DTYPE, DType::F32) } && tf32::has_failed::<S, SUMS>(&strips) {
+            return plain::attend_rows(params, work, tile.rows);
+        }
         let work = &work.here();
 
         for i in 0..STRIPS {
             fragments::total(&mut strips[i].softmax);
         }
         if tile.warps[1] > 1 {
-            write::gather::<S, SUMS>(p, queries, warp::index(), &mut strips[0]);
+            write::gather::<S, SUMS>(p, dynamic_shared(), warp::index(), &mut strips[0]);
         }
         let ((first_row, _), count) = (share::<S>(), SUMS / tile.warps[1] as usize);
         let column = if tile.warps[1] > 1 { warp::index() * 2 * count as u32 } else { 0 };

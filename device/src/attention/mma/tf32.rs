@@ -3,13 +3,17 @@
 //! A number is split in registers into its upper 11 bits and the rest, and only the product of two rests is left out:
 //! under 2⁻²² of the whole. Tensor cores truncate their sums, an error that would grow in one direction. So they sum
 //! only short runs, which CUDA cores then add up with rounding.
+//!
+//! An infinity has no rest, and nor has a number that rounds up to one: both give NaN. Guarding each split would cost
+//! two more instructions in five, so a tile that ends with NaN is done again by the plain kernel's code instead.
 
-use super::{Products, Strip, layout, readers, share};
+use super::{Held, Products, Strip, layout, readers, share};
 use crate::abi::attention::Problem;
-use crate::abi::attention::tiled::Shape;
-use crate::ptx::float::keep_rolled;
+use crate::abi::attention::tiled::{PLAIN_TILE, Shape, plain_shared_bytes};
+use crate::ptx::float::{fma_f32, keep_rolled};
 use crate::ptx::memory::{Words, load_shared_word};
 use crate::ptx::{mma, warp};
+use cuda_std::thread;
 
 /// The columns after which the permutation of shared memory repeats. Those past a head's size are skipped in such runs.
 const RUN: u32 = 32;
@@ -19,6 +23,7 @@ impl Products for f32 {
     unsafe fn score<S: Shape, const STRIPS: usize, const SCORES: usize>(
         p: &Problem,
         queries: u32,
+        _: &Held,
         keys: u32,
     ) -> [[f32; SCORES]; STRIPS] {
         let ((q, k), mut scores) = (readers::<S>(), [[0.0; SCORES]; STRIPS]);
@@ -76,6 +81,25 @@ impl Products for f32 {
             }
         }
     }
+}
+
+/// Whether any of the CTA's sums is not finite. The whole CTA calls it.
+#[inline(always)]
+pub fn has_failed<S: Shape, const SUMS: usize>(strips: &[Strip<SUMS>]) -> bool {
+    const {
+        let (tile, needed) = (S::TILE, plain_shared_bytes(S::TILE.width, S::TILE.width));
+        let fits = tile.threads() == PLAIN_TILE.threads() && tile.shared_bytes() >= needed;
+        assert!(tile.element_bytes != 4 || fits, "the plain kernel's code cannot run in this CTA");
+    }
+    // Zero times anything else is zero.
+    let mut zero = 0.0;
+    for strip in strips {
+        zero = fma_f32(strip.softmax[0].sum + strip.softmax[1].sum, 0.0, zero);
+        for i in 0..SUMS {
+            zero = fma_f32(strip.values[i], 0.0, zero);
+        }
+    }
+    thread::sync_threads_or(zero.is_nan().into()) != 0
 }
 
 /// The nearest TF32 to each of these f32, and what they lack. Tensor cores ignore the last 13 bits of that.

@@ -80,7 +80,9 @@ impl Setup {
         let bytes_per_clock = if is_aligned { costs.aligned_copy_rate } else { costs.unaligned_copy_rate };
         let copies = f64::from(tile.stage_bytes()) / bytes_per_clock;
         let effort = if self.variant.kernel.arch == Arch::Sm75 { TURING_EFFORT } else { 1.0 };
-        let latency = costs.mma_latency * products + costs.copy_latency * copies;
+        // A ring that fills shared memory hides its own latency, so one such CTA is enough for an SM.
+        let slowdowns = if tile.holds_queries() { [1.0; 2] } else { [costs.mma_latency, costs.copy_latency] };
+        let latency = slowdowns[0] * products + slowdowns[1] * copies;
         Work { latency: effort * latency, busy: effort * (products + copies) }
     }
 

@@ -23,9 +23,6 @@ pub static MERGE: Kernel<Params> = entry! {
     waits: true, |p: &Params| ferrogemm_device::attention::merge::run(p)
 };
 
-/// What a CTA can have on the GPUs from sm_80 with the least.
-const SHARED_LIMIT: u32 = 99 * 1024;
-
 macro_rules! variants {
     ($($name:literal: $types:tt, $tile:tt, warps $warps:tt, stages $stages:literal, resident $resident:literal;)*) => {
         /// This family's section of the table.
@@ -67,8 +64,7 @@ macro_rules! variants {
         }
         let kernel = entry! {
             name: concat!("attention_", $name, "_", $type_name), arch: $arch, threads: Row::TILE.threads(),
-            min_blocks: $resident, shared_bytes: $rows * TILE.row_bytes() + $stages * TILE.stage_bytes(), tuned: true,
-            waits: true,
+            min_blocks: $resident, shared_bytes: TILE.shared_bytes(), tuned: true, waits: true,
             |p: &Params| ferrogemm_device::attention::mma::run::<
                 $type, Row, { TILE.strips() }, { TILE.warp_keys() as usize / 2 }, { $width / 2 },
             >(p)
@@ -87,7 +83,7 @@ variants! {
     "short_64":   halves, (64, 64, 64),   warps [4, 1], stages 3, resident 4;
     "short_128":  halves, (64, 32, 128),  warps [4, 1], stages 3, resident 3;
     "decode_64":  halves, (16, 128, 64),  warps [1, 4], stages 4, resident 2;
-    "decode_128": halves, (16, 64, 128),  warps [1, 4], stages 4, resident 2;
+    "decode_128": halves, (16, 128, 128), warps [1, 4], stages 3, resident 2;
     "decode_256": halves, (16, 32, 256),  warps [1, 2], stages 4, resident 2;
     "mma_64":     turing, (128, 48, 64),  warps [4, 1], stages 2, resident 2;
     "mma_128":    turing, (128, 48, 128), warps [8, 1], stages 2, resident 1;
