@@ -18,7 +18,7 @@ const LONGEST_SECONDS: f64 = 1e-3;
 /// the ranker has not learnt.
 pub(crate) fn margin(problem: &Problem, limits: &Limits) -> f64 {
     let is_timed = limits.runs(Arch::Sm90a) && limits.multiprocessors == Ranker::MULTIPROCESSORS;
-    let is_plain = problem.groups.is_none() && problem.k_groups.is_none() && problem.k > 0;
+    let is_plain = problem.groups.is_none() && problem.k_groups.is_none() && problem.origin.is_none() && problem.k > 0;
     let shares_none = [problem.a, problem.b].iter().all(|operand| problem.copies_of(operand) == problem.batch());
     if is_timed && is_plain && shares_none && matches!(problem.format, Format::F16 | Format::Bf16) {
         MARGIN
