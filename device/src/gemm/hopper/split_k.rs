@@ -6,6 +6,7 @@
 use super::format::Format;
 use super::{Config, Consumer};
 use crate::abi::hopper::{Cluster, MOST_STAGES, Params, Promotion};
+use crate::abi::tree;
 use crate::gemm::split_k;
 use crate::number::Summand;
 use crate::ptx::mbarrier::Mbarrier;
@@ -66,7 +67,10 @@ pub unsafe fn reduce<C: Config>(p: &Params, index: u32, me: Consumer, sums: &mut
         }
     };
     // The vote tells ptxas that all lanes agree. Without it the ring's position would not stay in uniform registers, and
-    // each `wgmma` would wait for four moves.
+    // each `wgmma` would wait for four moves. The largest plain tiles have no tree, and with it a user's epilogue would spill.
+    if const { tree::fan_in(4 * C::SHAPE.sums()).is_none() && C::SHAPE.promotion.is_none() } {
+        return has_totals;
+    }
     warp::ballot(has_totals) != 0
 }
 
