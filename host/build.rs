@@ -11,8 +11,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// A build script is not optimised. DEFLATE's usual level, 6, would take three times as long, to save a twelfth.
-const COMPRESSION_LEVEL: u8 = 3;
+/// A build script is not optimised. DEFLATE's usual level, 6, would take three times as long, to save a twelfth. In a dev
+/// build time matters more than size, and 0 only copies.
+fn compression_level() -> u8 {
+    if env::var("PROFILE").is_ok_and(|profile| profile == "debug") { 0 } else { 3 }
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     let ptx = CudaBuilder::new("../kernels").generate_line_info(false).only(kernel_sets::wanted()).build()?;
@@ -31,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let text = fs::read_to_string(&path)?;
         let embed = |extension, bytes: &[u8]| {
             let file = compressed.join(name).with_extension(extension);
-            let written = fs::write(&file, miniz_oxide::deflate::compress_to_vec(bytes, COMPRESSION_LEVEL));
+            let written = fs::write(&file, miniz_oxide::deflate::compress_to_vec(bytes, compression_level()));
             written.map(|()| format!("include_bytes!({file:?})"))
         };
         let cubin = match cubins.as_deref().map(|folder| assembled(folder, name, &text)).transpose()?.flatten() {
