@@ -26,4 +26,4 @@ def test_the_check_passes_rounded_gradients_and_no_others():
 
 def test_rows_have_names_of_their_own():
     names = [case.name for case in cases()]
-    assert len(set(names)) == len(names) == 36
+    assert len(set(names)) == len(names) == 44

@@ -56,7 +56,9 @@ fn layer(random: &mut Rng, format: &str) -> Option<String> {
     let [n, k] = if is_small { [12288, 6144] } else { [32768, 20480] }
         .map(|most| log_uniform(random, 512, most).next_multiple_of(grain));
     let scales = if format.starts_with("fp8") { " row_scales" } else { "" };
-    let words = if is_small { some_of(random, &[("b_t", 0.6), ("bias", 0.1)]) } else { " b_t cold".into() };
+    // The exact sums of int8 take no epilogue.
+    let bias = if format == "int8" { 0.0 } else { 0.1 };
+    let words = if is_small { some_of(random, &[("b_t", 0.6), ("bias", bias)]) } else { " b_t cold".into() };
     (weighted_flops(format, [m, n, k]) < 3e11).then(|| format!("gemm {format} m={m} n={n} k={k}{words}{scales}"))
 }
 

@@ -231,6 +231,15 @@ mod tests {
     }
 
     #[test]
+    fn every_drawn_workload_is_a_valid_call() {
+        // A T4 has few plans to list. It lacks some formats, but a call's arguments are checked first.
+        let device = Device { limits: internal::Limits { arch: 75, ..internal::Limits::h100() }, ..h100() };
+        for workload in draw::workloads(3).take(3000) {
+            assert!(matches!(device.plans(&workload), Ok(_) | Err(ferrogemm::Error::Unsupported(_))), "{workload}");
+        }
+    }
+
+    #[test]
     fn every_suite_has_workloads_with_plans() {
         let mut workloads = suites::workloads();
         workloads.dedup_by(|(suite, _), (earlier, _)| suite == earlier);
