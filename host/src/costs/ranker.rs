@@ -9,6 +9,9 @@ pub const WIDTHS: [usize; 4] = [FEATURES, 48, 24, 1];
 /// How many numbers describe a plan.
 pub const FEATURES: usize = 62;
 
+/// The share of its correction that is applied. Where two plans are nearly tied, its noise is worse than the models' bias.
+const TRUST: f32 = 0.55;
+
 /// Each value of a later layer has a weight for every value of the layer before, and then a bias.
 #[derive(Clone, Copy, Debug)]
 pub struct Ranker<'a>(pub &'a [f32]);
@@ -36,7 +39,7 @@ impl Ranker<'_> {
 
     /// What a plan's modelled time is to be multiplied by.
     pub fn correction(&self, features: &[f32; FEATURES]) -> f64 {
-        f64::from(self.layers(features)[WIDTHS.iter().sum::<usize>() - 1]).exp()
+        f64::from(TRUST * self.layers(features)[WIDTHS.iter().sum::<usize>() - 1]).exp()
     }
 }
 

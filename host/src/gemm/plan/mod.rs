@@ -35,6 +35,7 @@ use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::{Arch, own};
 use preparation::Preparation;
 use std::fmt::Write;
+use std::ops::Range;
 
 /// A family's planner, which offers each choice that can do the problem on this GPU.
 type Family = fn(&Problem, Machine, &mut dyn FnMut(Choice));
@@ -55,8 +56,17 @@ const FAMILIES: &[Family] = &[
 /// call to call only if each SM reads the same part every time. CTAs that start early take whichever SM is free
 /// first; CTAs that start on an idle GPU always land alike.
 fn barely_fits_l2(problem: &Problem, limits: &Limits) -> bool {
+    is_thin_and_fills(problem, limits, 2.0 / 3.0..0.78)
+}
+
+/// Whether, for that reason, a persistent CTA needs an SM to itself. Those that may share one land differently each time.
+fn needs_fixed_places(problem: &Problem, limits: &Limits) -> bool {
+    is_thin_and_fills(problem, limits, 0.6..0.78)
+}
+
+fn is_thin_and_fills(problem: &Problem, limits: &Limits, share_of_l2: Range<f64>) -> bool {
     let bytes = problem.bytes()[..2].iter().sum::<f64>();
-    problem.m.min(problem.n) <= 128 && (2.0 / 3.0..0.78).contains(&(bytes / limits.l2_bytes as f64))
+    problem.m.min(problem.n) <= 128 && share_of_l2.contains(&(bytes / limits.l2_bytes as f64))
 }
 
 /// Whether a problem whose operands are still complex may have a plan.

@@ -97,10 +97,10 @@ fn with_tile(
     let tiles = whole.tiles;
     let resident =
         |cluster: u32| if cluster == 1 { limits.multiprocessors } else { limits.resident_clusters[cluster as usize] };
+    let most_ctas = if shape.is_16_bit() && super::needs_fixed_places(problem, limits) { 1 } else { shape.resident() };
     // Each choice is offered with an SM to itself, and with room left for another CTA or the next kernel's.
     let mut finish = |choice: Choice<()>, cluster: u32| {
-        for blocks_per_sm in (1..=shape.resident()).filter(|blocks| choice.grid <= blocks * cluster * resident(cluster))
-        {
+        for blocks_per_sm in (1..=most_ctas).filter(|blocks| choice.grid <= blocks * cluster * resident(cluster)) {
             if let Some(setup) = Setup::new(problem, limits, shape, multicast, &choice, cluster, blocks_per_sm) {
                 let choice =
                     Choice { shared_bytes: setup.shared_bytes(), ..choice }.with(Extra::Hopper(&variant.kernel, setup));

@@ -7,7 +7,9 @@ use ferrogemm::internal::{Costs, Limits, Modelled, Ranker};
 use std::collections::HashMap;
 
 /// How much a plan's time as in a model counts, in a geometric mean with its time back to back.
-const IN_MODEL: f64 = 2.0 / 3.0;
+fn in_model_share(workload: &Workload) -> f64 {
+    if workload.has("cold") { 0.75 } else { 0.25 }
+}
 
 /// What plans are chosen by.
 #[derive(Clone, Copy)]
@@ -44,7 +46,9 @@ impl<'a> Race<'a> {
         let mut times: HashMap<u32, f64> = row
             .times
             .iter()
-            .map(|(tag, times)| (*tag, times.repeated * (times.in_model / times.repeated).powf(IN_MODEL)))
+            .map(|(tag, times)| {
+                (*tag, times.repeated * (times.in_model / times.repeated).powf(in_model_share(&row.workload)))
+            })
             .collect();
         let timed: Vec<_> =
             plans.into_iter().filter_map(|plan| times.remove(&tag(&plan)).map(|time| (plan, time))).collect();
