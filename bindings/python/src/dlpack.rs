@@ -123,8 +123,8 @@ impl Tensor {
     /// Each list is null, or has an entry for each axis while the result lives.
     unsafe fn lists(&self) -> [Option<&[i64]>; 2] {
         let rank = usize::try_from(self.rank).ok();
-        // SAFETY: a list that is not null has so many entries.
         let list = |start: *const i64| {
+            // SAFETY: a list that is not null has so many entries.
             rank.filter(|_| !start.is_null()).map(|rank| unsafe { slice::from_raw_parts(start, rank) })
         };
         [list(self.shape), list(self.strides)]

@@ -23,7 +23,7 @@ LLAMA3["original_max_position_embeddings"] = 32
 
 def run(model, *options, prompt=PROMPT, **variables):
     command = [PROGRAM, "--model", model, "--prompt", prompt, *map(str, options)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    return subprocess.run(command, check=False, capture_output=True, text=True, env=os.environ | variables)
 
 
 def generate(model, *options, **settings):

@@ -46,6 +46,7 @@ impl Task for Powers {
         let (exist, mut offset) = ([spot.exists, spot.exists & (spot.room > HALF)], 0.0);
         // A step must end within a k-block, and most need no maximum. So it is sought only if the sum asks for it.
         let (mut powers, mut sum) = raise(logits, exist, 0.0);
+        #[allow(clippy::manual_range_contains, reason = "`contains` would branch")]
         let is_in_range = (sum >= 1.0 / MOST_SUM) & (sum <= MOST_SUM);
         if warp::ballot(spot.exists & !is_in_range) != 0 {
             let mut max = f32::NEG_INFINITY;
