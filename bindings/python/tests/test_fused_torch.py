@@ -54,6 +54,14 @@ def both_passes(run, case, device):
     return result, inferred, *torch.autograd.grad(result, list(arrays.values()), torch.randn_like(result))
 
 
+def test_compiling_does_not_depend_on_what_is_imported(device):
+    """Dynamo fails if `sys.modules` grows while it reads that, as it may through its own imports."""
+    a = torch.ones(4, 4, device=device)
+    guards = torch._dynamo.explain(lambda a: matmul(a, a, residual=a))(a).out_guards
+    assert guards
+    assert not [guard.name for guard in guards if ".modules" in guard.name and "sys" in guard.name]
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("way", ["eager", "compiled", "watched"])
 def test_results_and_gradients(device, case, way):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -286,9 +285,14 @@ def are_tensors(first: object, *others: object) -> bool:
 
     Beside another library's arrays, a tensor is only memory, so it raises `TypeError` for one that is more than that.
     """
-    torch = sys.modules.get("torch")
-    if torch is None:
+    # `torch.compile` traces this, and would fail on `sys.modules` if anything were imported meanwhile.
+    for array in first, *others:
+        if hasattr(array, "__torch_function__"):
+            break
+    else:
         return False
+    import torch
+
     if isinstance(first, torch.Tensor):
         for other in others:
             if other is not None and not isinstance(other, torch.Tensor):

@@ -185,7 +185,7 @@ class Attention(_Part):
             key = self.k_norm(key.transpose(1, 2)).transpose(1, 2)
         if can_rotate and is_served(query, key):
             return *rotary(query, key, cos, sin), value
-        return *sys.modules[self.stock.__module__].apply_rotary_pos_emb(query, key, cos, sin), value
+        return *self.stock_module.apply_rotary_pos_emb(query, key, cos, sin), value
 
 
 class DecoderLayer(_Part):
@@ -333,7 +333,8 @@ def switched_class(stock: Any) -> type:
     """It bears the stock class's names, since `transformers` saves them in checkpoints and looks models up by them."""
     part = part_for(stock)
     assert part is not None
-    members = {"stock": stock, "__module__": stock.__module__, "__doc__": stock.__doc__}
+    members = {"stock": stock, "stock_module": sys.modules[stock.__module__]}
+    members |= {"__module__": stock.__module__, "__doc__": stock.__doc__}
     if part in (Stack, CausalLM):
         # `Trainer` and `generate` read the signature.
         @functools.wraps(stock.forward)
