@@ -77,7 +77,7 @@ def is_recorded(*tensors: Tensor | None) -> bool:
         ):
             return False
     if is_dynamo_compiling():
-        return not (_is_torch_function_mode_enabled() and _has_function_mode())
+        return not _has_function_mode()
     proxy_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
     return is_compiling() or _is_tracing() or proxy_mode is not None
 
