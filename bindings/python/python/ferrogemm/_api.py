@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ._attention import Inputs, Settings, attend, attend_packed
-from ._libraries import as_int32, begin
+from ._libraries import as_int32, begin, has_method
 from ._matmul import Extras, multiply
 from ._quantize import Block, block_sides, convert, quantized_dtype
 from ._weights import Weights
@@ -274,7 +274,7 @@ def _settings(
         raise ValueError(f"`softcap` is {softcap}; it must be finite and positive, or None")
     before = after = None
     if window is not None:
-        if not isinstance(window, tuple | list) or len(window) != 2 or any((side or 0) < -1 for side in window):
+        if not isinstance(window, (tuple, list)) or len(window) != 2 or any((side or 0) < -1 for side in window):
             raise ValueError(f"`window` is {window}; give the keys before and after a query, each from 0 up or None")
         before, after = (None if side == -1 else side for side in window)
     return Settings(scale, before, 0 if is_causal else after, softcap or None, dropout_p)
@@ -287,7 +287,7 @@ def are_tensors(first: object, *others: object) -> bool:
     """
     # `torch.compile` traces this, and would fail on `sys.modules` if anything were imported meanwhile.
     for array in first, *others:
-        if hasattr(array, "__torch_function__"):
+        if has_method(array, "as_subclass"):
             break
     else:
         return False

@@ -23,6 +23,11 @@ def begin(first: object, *others: object) -> Call:
     return kind(first)
 
 
+def has_method(array: object, name: str) -> bool:
+    """Up to PyTorch 2.7, `torch.compile` gives `hasattr` of a tensor's method as False."""
+    return getattr(type(array), name, None) is not None
+
+
 def as_int32(counts: Any) -> Any:
     """Sizes or indices as the kernels read them, if they are in the type that libraries give integers by default.
 
@@ -30,12 +35,12 @@ def as_int32(counts: Any) -> Any:
     """
     if counts is None:
         return None
-    if isinstance(counts, list | tuple):
+    if isinstance(counts, (list, tuple)):
         counts = np.asarray(counts, None if counts else np.int32)
-    if not str(getattr(counts, "dtype", "")).endswith("int64") or not hasattr(counts, "clip"):
+    if not str(getattr(counts, "dtype", "")).endswith("int64") or not has_method(counts, "clip"):
         return counts
     counts = counts.clip(0 if "uint" in str(counts.dtype) else -(2**31), 2**31 - 1)
-    return counts.int() if hasattr(counts, "int") else counts.astype(np.int32)
+    return counts.int() if has_method(counts, "int") else counts.astype(np.int32)
 
 
 def _find_kind(array: type) -> type[Call]:

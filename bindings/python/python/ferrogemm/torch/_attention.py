@@ -32,9 +32,10 @@ def attention(
             return attend(inputs, settings, from_first, enable_gqa, with_lse)
         return _on_four_axes(inputs, settings, from_first, enable_gqa, run)
     scale, before, after, softcap, dropout_p = settings
-    if all(x is None for x in (*inputs[4:], before, softcap)) and (from_first or after is None) and not with_lse:
+    query, key, value, mask, *others = inputs
+    if all(x is None for x in (*others, before, softcap)) and (from_first or after is None) and not with_lse:
         whole = _OPERATOR if run is _recorded else _attention_fallback.stock
-        return whole(*inputs[:4], dropout_p, from_first, scale, enable_gqa), None
+        return whole(query, key, value, mask, dropout_p, from_first, scale, enable_gqa), None
     return _on_four_axes(_cast(inputs), settings, from_first, enable_gqa, run)
 
 
@@ -52,23 +53,24 @@ def attention_packed(inputs: Inputs, settings: Settings, with_lse: bool) -> tupl
     """`ferrogemm.attention_varlen` on tensors."""
     run, inputs = _runner(inputs), _cast(inputs)
     check_packed(inputs.query.shape, inputs.key.shape, inputs.value.shape, inputs.pages is not None)
-    query, key, value = (x.transpose(0, 1).unsqueeze(0) if x.dim() == 3 else x for x in inputs[:3])
-    out, lse = run(Inputs(query, key, value, *inputs[3:]), settings)
+    query, key, value, *others = inputs
+    query, key, value = (x.transpose(0, 1).unsqueeze(0) if x.dim() == 3 else x for x in (query, key, value))
+    out, lse = run(Inputs(query, key, value, *others), settings)
     return out.squeeze(0).transpose(0, 1).contiguous(), lse.squeeze(0) if with_lse else None
 
 
 def _cast(inputs: Inputs) -> Inputs:
     if not torch._C._is_any_autocast_enabled():
         return inputs
-    arrays = [*map(autocast, inputs[:4]), *inputs[4:]]
-    return Inputs(*arrays)
+    query, key, value, mask, *others = inputs
+    return Inputs(autocast(query), autocast(key), autocast(value), autocast(mask), *others)
 
 
 def _on_four_axes(
     inputs: Inputs, settings: Settings, from_first: bool, enable_gqa: bool, run: Run
 ) -> tuple[Tensor, Tensor]:
     """Every step is one of PyTorch's, so autograd sums the gradients of whatever is broadcast."""
-    query, key, value, mask = inputs[:4]
+    query, key, value, mask, *others = inputs
     if inputs.key_lengths is not None or inputs.pages is not None:
         check_cache(query.shape, key.shape, enable_gqa)
         return run(inputs, settings)
@@ -106,7 +108,7 @@ def _on_four_axes(
 
     if mask is not None and len(batches) > 1 and mask.dim() > 3:
         mask = merged(mask, mask.shape[-3])
-    four = Inputs(merged(query, heads), merged(key, key_heads), merged(value, key_heads), mask, *inputs[4:])
+    four = Inputs(merged(query, heads), merged(key, key_heads), merged(value, key_heads), mask, *others)
     out, lse = run(four, settings)
     if len(leading) == 2:
         return out, lse
@@ -126,7 +128,9 @@ def _recorded(inputs: Inputs, settings: Settings) -> tuple[Tensor, Tensor]:
 
 
 def _seeded(inputs: Inputs, settings: Settings) -> Inputs:
-    return Inputs(*inputs[:-1], draw_seed(inputs.query)) if settings.dropout_p else inputs
+    *others, seed = inputs
+    arrays = [*others, draw_seed(inputs.query) if settings.dropout_p else seed]
+    return Inputs(*arrays)
 
 
 def _lower(*arguments: Any) -> Tensor:
