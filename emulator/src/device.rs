@@ -1,6 +1,7 @@
 //! An emulated GPU: its memory, and launches on it.
 
 use crate::check::lock;
+use crate::float_mode::DefaultFloatMode;
 use crate::heap::Heap;
 use crate::memory::{Map, Memory};
 use crate::{Config, Counters, Fault, Kernel, Launch};
@@ -127,6 +128,7 @@ impl Device {
         printed: &mut Vec<u8>,
     ) -> Result<Counters, Fault> {
         launch.validate(&self.config, kernel)?;
+        let _mode = DefaultFloatMode::enter();
         crate::machine::run(self, kernel, launch, parameters, &mut lock(&self.heap), printed)
     }
 

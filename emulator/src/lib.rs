@@ -12,6 +12,7 @@ mod device;
 pub mod driver;
 mod fault;
 mod float;
+mod float_mode;
 mod heap;
 mod isa;
 mod lanes;

@@ -1,6 +1,7 @@
 //! Loaded PTX.
 
 use crate::fault::require;
+use crate::float_mode::DefaultFloatMode;
 use crate::isa::Target;
 use crate::launch::volume;
 use crate::lower::{Arg, Symbols, function_addresses, lower, place};
@@ -35,6 +36,7 @@ pub(crate) struct Variables {
 impl Module {
     /// Decodes PTX, and allocates its variables on `device`.
     pub fn load(device: &Device, ptx: &str) -> Result<Self, Fault> {
+        let _mode = DefaultFloatMode::enter();
         let unit = syntax::parse(ptx)?;
         let target = Target::named(unit.target)?;
         let arch = device.config().arch();

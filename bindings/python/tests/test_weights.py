@@ -69,6 +69,19 @@ def test_quantize_errs_by_half_a_step(random, bits, floating, step, group):
     assert_within(weights.dequantize(), w, 0.51 * step)
 
 
+def test_a_host_that_flushes_subnormals_changes_nothing(device, random):
+    import torch
+
+    x, w = (torch.tensor(v, dtype=torch.bfloat16, device=device) for v in (small(random, 5, K), exact(random)))
+    wanted = x.float() @ w.float().T
+    torch.set_flush_denormal(True)
+    try:
+        got = ferrogemm.matmul(x, Weights.quantize(w, group=32).T)
+    finally:
+        torch.set_flush_denormal(False)
+    assert torch.equal(got, wanted.bfloat16())
+
+
 def test_the_example_in_the_docstring():
     assert doctest.testmod(ferrogemm._weights) == (0, 4)
 

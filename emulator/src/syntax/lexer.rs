@@ -42,9 +42,12 @@ pub(super) fn tokens(text: &str) -> Vec<Token<'_>> {
     tokens
 }
 
-fn word_end(bytes: &[u8], mut at: usize) -> usize {
+fn word_end(bytes: &[u8], start: usize) -> usize {
+    let is_decimal = |word: &[u8]| !word.is_empty() && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.'));
+    let mut at = start;
     loop {
         match bytes[at..] {
+            [b'e' | b'E', b'+' | b'-', ..] if is_decimal(&bytes[start..at]) => at += 2,
             [b':', b':', ..] => at += 2,
             [byte, ..] if is_word(byte) => at += 1,
             _ => return at,

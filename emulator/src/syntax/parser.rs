@@ -326,7 +326,7 @@ impl<'a> Parser<'a> {
                 Some(Operand::Bits(u64::from_str_radix(digits, 16).ok()? ^ u64::from(negative) << 31))
             }
             Some(("0d" | "0D", digits)) => Some(real(f64::from_bits(u64::from_str_radix(digits, 16).ok()?))),
-            _ if text.contains('.') => text.parse().ok().map(real),
+            _ if text.contains(['.', 'e', 'E']) && !text.contains(['x', 'X']) => text.parse().ok().map(real),
             _ => integer(text).map(|value| Operand::Bits(if negative { value.wrapping_neg() } else { value })),
         })
     }

@@ -9,6 +9,16 @@ fn table(cases: &[(&str, u32)]) {
 }
 
 #[test]
+fn constants_with_exponents() {
+    table(&[
+        ("mov.f32 %r0, 2.5e-1;", 0x3e80_0000),
+        ("mov.f32 %r0, -2E+0;", 0xc000_0000),
+        ("mov.f32 %r0, 1e1;", 0x4120_0000),
+        ("mov.u32 %r0, 0x1e;", 30),
+    ]);
+}
+
+#[test]
 fn integers() {
     table(&[
         ("mul.hi.u32 %r0, 0xffffffff, 0xffffffff;", 0xffff_fffe),

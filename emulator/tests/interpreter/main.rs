@@ -5,6 +5,7 @@ mod calls;
 mod checks;
 mod control;
 mod counters;
+mod float_mode;
 mod formats;
 mod global_races;
 mod hopper_checks;
