@@ -63,7 +63,7 @@ pub static SAMPLE: [Kernel<Sample>; 3] = for_types!(
 );
 pub static RMS_NORM_BACKWARD: [Kernel<RmsNormBackward>; 3] = for_types!(
     "backward_rms_norm", RmsNormBackward, norm_backward::backward,
-    threads: NORM_BACKWARD_SHAPE.threads, min_blocks: 1, shared_bytes: COMBINE_BYTES + SHARE_BYTES, body_waits: true
+    threads: NORM_BACKWARD_SHAPE.threads, min_blocks: 1, shared_bytes: COMBINE_BYTES + 4 * SHARE_BYTES, body_waits: true
 );
 pub static SUM_SHARES: [Kernel<SumShares>; 3] = for_types!(
     "backward_rms_norm_weight", SumShares, norm_backward::sum_shares,

@@ -61,6 +61,8 @@ pub struct RmsNormBackward {
     pub epsilon: f32,
     /// A packed row of f32 for each CTA: its share of the weight's gradient.
     pub shares: u64,
+    /// Where a row is several batches of vectors: the columns, in whole batches, whose sums shared memory holds.
+    pub kept_columns: u32,
 }
 
 /// Adds up the shares of a norm's weight gradient. A CTA takes 32 columns.

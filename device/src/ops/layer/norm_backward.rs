@@ -64,7 +64,7 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
     // the last barrier. The groups of a CTA go round equally often, and so all combine, in rounds that alternate.
     unsafe {
         // This keeps memory busy while the kernel ahead ends.
-        prefetch::<A>(&row, group);
+        prefetch::<A>(&row, group, 0);
         grid::wait_for_previous_after(row.starts[INPUT] as u32);
         let mut batch = load_batch::<A>(&row, here, true);
         for i in 0..HELD {
@@ -73,7 +73,7 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
         while first_index < rows.walk.steps {
             first_index += groups;
             let next_row = Row::new(rows, first_index + own);
-            prefetch::<A>(&next_row, group);
+            prefetch::<A>(&next_row, group, 0);
             for i in 0..HELD {
                 batch[i][WEIGHT] = load_shared(slot(i));
             }
@@ -92,20 +92,21 @@ unsafe fn short_rows<A: Access>(params: &RmsNormBackward) {
     }
 }
 
-/// Has L2 fetch a row of one batch. Each thread asks for one sector of each array.
+/// Has L2 fetch the batch that starts at `first`. Each thread asks for one sector of each array.
 ///
 /// # Safety
 /// The arrays that the call has are live.
 #[inline(always)]
-unsafe fn prefetch<A: Access>(row: &Row<6>, group: Group) {
-    let column = group.member() * (HELD * A::WIDTH) as u32;
+unsafe fn prefetch<A: Access>(row: &Row<6>, group: Group, first: u32) {
+    let column = first + group.member() * (HELD * A::WIDTH) as u32;
     for array in [INPUT, GRAD, GRAD_SUM] {
         // SAFETY: the column lies in the row.
         unsafe { prefetch_l2_if(row.has(array) & (column < row.end), row.address::<A>(array, column)) };
     }
 }
 
-/// A row is read twice, and the sums pass through memory.
+/// A row is read twice, from L2, which fetches the next meanwhile. From row to row, the sums wait in shared memory, or
+/// else in the CTA's share.
 ///
 /// # Safety
 /// As for the kernel, and the rows are whole `A`s.
@@ -118,6 +119,7 @@ unsafe fn long_rows<A: Access>(params: &RmsNormBackward) {
     unsafe {
         while index < params.rows.walk.steps {
             let (row, mut first, mut terms) = (Row::new(&params.rows, index), 0, [0.0; 2]);
+            let next = index + thread::grid_dim_x();
             while first < params.rows.length {
                 float::keep_rolled();
                 terms = add_terms::<A>(&load_batch::<A>(&row, columns::<A, HELD>(group, first), true), terms);
@@ -129,13 +131,18 @@ unsafe fn long_rows<A: Access>(params: &RmsNormBackward) {
                 first -= span;
                 let here = columns::<A, HELD>(group, first);
                 let batch = load_batch::<A>(&row, here, true);
-                share.load::<A>(index >= thread::grid_dim_x(), here);
+                prefetch::<A>(&Row::new(&params.rows, next), group, first);
+                let (were_stored, is_kept) = (index >= thread::grid_dim_x(), first < params.kept_columns);
+                share.load::<A>(were_stored & !is_kept, here);
+                if were_stored & is_kept {
+                    share.load_kept::<A>(first);
+                }
                 for i in 0..HELD {
                     finish::<A>(&row, here[i], batch[i], factors, &mut share.sums[i]);
                 }
-                share.store::<A>(here);
+                if is_kept & (next < params.rows.walk.steps) { share.keep::<A>(first) } else { share.store::<A>(here) }
             }
-            (index, round) = (index + thread::grid_dim_x(), round ^ 1);
+            (index, round) = (next, round ^ 1);
         }
     }
 }
@@ -263,6 +270,37 @@ impl Share {
         // SAFETY: the run lies in the CTA's share, aligned as its columns are, and is this thread's.
         self.for_each_run::<A>(columns, |sums, exists, at| unsafe {
             store_if(exists, at, 4 * sums.len(), f32::pack(sums))
+        });
+    }
+
+    /// Visits runs of four sums of the batch that starts at `first`, with this thread's slot for each.
+    #[inline(always)]
+    fn for_each_slot<A: Access>(&mut self, first: u32, visit: impl Fn(&mut [f32], u32)) {
+        let (start, runs) = (dynamic_shared() + COMBINE_BYTES + 4 * first, A::WIDTH / 4);
+        for (i, run) in (0..HELD * runs).map(|index| (index / runs, index % runs)) {
+            let slot = start + ((i * runs + run) as u32 * THREADS + thread::thread_idx_x()) * 16;
+            visit(&mut self.sums[i][4 * run..][..4], slot);
+        }
+    }
+
+    /// Leaves the sums in shared memory.
+    ///
+    /// # Safety
+    /// The batch that starts at `first` is among the kept columns.
+    #[inline(always)]
+    unsafe fn keep<A: Access>(&mut self, first: u32) {
+        // SAFETY: the slot is this thread's, and the launch has room for it.
+        self.for_each_slot::<A>(first, |sums, slot| unsafe { store_shared(slot, f32::pack(sums)) });
+    }
+
+    /// # Safety
+    /// The sums of this batch have been [kept](Self::keep).
+    #[inline(always)]
+    unsafe fn load_kept<A: Access>(&mut self, first: u32) {
+        self.for_each_slot::<A>(first, |sums, slot| {
+            // SAFETY: this thread has written the slot.
+            let words = unsafe { load_shared(slot) };
+            (0..4).for_each(|lane| sums[lane] = f32::unpack(words, lane));
         });
     }
 

@@ -2,11 +2,14 @@
 
 use super::rows::{self, RowSizes};
 use super::{Strided, begin, check_sizes, kernel_for};
+use crate::call::Launch;
 use crate::ops::launch;
 use crate::view::Operand;
 use crate::{Element, Error, Float, Result, Stream, View, ViewMut};
 use ferrogemm_kernels::abi::layer::{RMS_NORM, RMS_NORM_BACKWARD, SUM_SHARES};
-use ferrogemm_kernels::abi::ops::{NORM_BACKWARD_SHAPE, NORM_SHAPE, RmsNorm, RmsNormBackward, RowShape, SumShares};
+use ferrogemm_kernels::abi::ops::{
+    COMBINE_BYTES, NORM_BACKWARD_SHAPE, NORM_SHAPE, RmsNorm, RmsNormBackward, RowShape, SHARE_BYTES, SumShares,
+};
 
 /// `out = input·weight / √(mean(input²) + epsilon)` along the last axis, in f16, bf16 or f32.
 ///
@@ -153,8 +156,14 @@ impl<'a> Norm<'a> {
                 count = (call.scratch_limit() / (4 * sizes.length)).clamp(1, count as usize) as u32;
                 shares = call.scratch(count as usize * sizes.length * 4)?;
             }
-            let params = RmsNormBackward { rows, inverse_length: 1.0 / length as f32, epsilon: self.epsilon, shares };
-            launch(&mut call, kernels.0, count, &params)?;
+            let RowShape { threads, accesses } = NORM_BACKWARD_SHAPE;
+            let batch = threads * (accesses * 16 / input.dtype.bytes()) as u32;
+            let room = (call.limits().shared_bytes_per_block.min(kernels.0.shared_bytes) - COMBINE_BYTES) / (4 * batch);
+            let kept_columns = if rows.vector_length == length { length.div_ceil(batch).min(room) * batch } else { 0 };
+            let (inverse_length, epsilon) = (1.0 / length as f32, self.epsilon);
+            let shared_bytes = COMBINE_BYTES + SHARE_BYTES.max(4 * kept_columns);
+            let params = RmsNormBackward { rows, inverse_length, epsilon, shares, kept_columns };
+            call.launch(kernels.0, Launch { shared_bytes, ..Launch::new([count, 1, 1]) }, &params)?;
         }
         if grad_weight.is_none() || length == 0 {
             return Ok(());

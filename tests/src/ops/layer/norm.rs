@@ -95,6 +95,9 @@ fn rows_of_each_length<T: Float>(gpu: &Gpu) -> Outcome {
         check_forward::<T>(&stream, sizes.into(), sizes.into())?;
         check_backward::<T>(&stream, sizes.into(), sizes.into(), true)?;
     }
+    // Shared memory holds only some of these sums from row to row.
+    let longest = [5, (128 << 10) / 4 + 24];
+    check_backward::<T>(&stream, longest.into(), longest.into(), true)?;
     check_backward::<T>(&stream, [5, 1040].into(), [5, 1040].into(), false)
 }
 
@@ -106,7 +109,7 @@ fn the_gradient_needs_little_scratch(gpu: &Gpu) -> Outcome {
 
 fn a_models_size(gpu: &Gpu) -> Outcome {
     let stream = gpu.stream()?;
-    [[1100, 2048], [1500, 2304], [300, 8200]].into_iter().try_for_each(|sizes| {
+    [[1100, 2048], [1500, 2304], [300, 8200], [300, 32792]].into_iter().try_for_each(|sizes| {
         check_forward::<bf16>(&stream, sizes.into(), sizes.into())?;
         check_backward::<bf16>(&stream, sizes.into(), sizes.into(), true)
     })
