@@ -52,6 +52,8 @@ super::costs! {
         refill_from_memory: Clocks = 656.0,
         /// No k-block is faster.
         least_k_block: Clocks = 210.0,
+        /// What a stage's release takes, for each warp of a cluster that multicasts.
+        remote_release: Clocks = 7.0,
         /// What a k-block takes the consumers beyond the tensor cores' time.
         k_block_overhead: Clocks = 34.6,
         /// The tensor cores' time for a k-block of split f32, against that for f16.
@@ -62,7 +64,7 @@ super::costs! {
         promotion_sum: Clocks = 2.0,
         /// How much the busiest SM is slowed, with a CTA for each SM, if two can land on one.
         crowding: Factor = 0.377,
-        /// The consumers' time in a cluster of four, against that in a smaller one.
+        /// The consumers' time in a cluster of four or eight, against that in a smaller one.
         cluster_of_four: Factor = 1.03,
         /// The wait between tiles, for each other CTA of a multicast.
         multicast_wait: Clocks = 86.1,
@@ -138,7 +140,7 @@ super::costs! {
         launch_split_k_cluster: Microseconds = 0.0854,
         /// What a multicast between two CTAs adds.
         launch_cluster_of_two: Microseconds = 0.192,
-        /// What a multicast among four adds.
+        /// What a multicast among four or eight adds.
         launch_cluster_of_four: Microseconds = 0.28,
         /// The delay of the next kernel's CTAs, once over half of the SMs are busy.
         late_start: Microseconds = 0.209,

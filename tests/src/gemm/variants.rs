@@ -28,6 +28,11 @@ pub fn cases() -> Vec<Case> {
     let some = rows()
         .filter(|row| ["hopper_bf16_64x32", "hopper_f16_128x80", "hopper_int8_128x128"].contains(&row.kernel.name));
     cases.extend(some.map(|row| case("multicast_split_k", row, cuts_tiles_that_share_an_operand)));
+    let some = rows().filter(|row| {
+        ["hopper_bf16_64x32", "hopper_f16_128x96", "hopper_bf16_64x64_pingpong", "hopper_f16_64x128_gated"]
+            .contains(&row.kernel.name)
+    });
+    cases.extend(some.map(|row| case("multicast_to_four", row, shares_an_operand_among_four)));
     cases.extend(rows().map(|row| case("full_gpu", row, keeps_a_whole_gpu_busy).gpu_only().heavy()));
     cases.extend(rows().map(|row| case("like_emulator", row, agrees_with_the_emulator).gpu_only().heavy()));
     cases.extend(smallest_tiles().into_iter().map(|row| case("many_slices", row, adds_up_many_slices)));
@@ -131,6 +136,21 @@ fn cuts_tiles_that_share_an_operand(gpu: &Gpu, row: &Row) -> Outcome {
         let recipe = row.recipe(2, [m, n, 4 * depth + 5], Placement::aligned);
         ensure!(attempt(gpu, row, &recipe, cut_and_shared)?, "it has no such candidate for {}", recipe.problem());
         Ok(())
+    })
+}
+
+/// The last tiles end inside a share, and some CTAs of their cluster have no work at all.
+fn shares_an_operand_among_four(gpu: &Gpu, row: &Row) -> Outcome {
+    let gpu = if gpu.is_emulated() { internal::emulated(90, 32)? } else { gpu.clone() };
+    let [rows, cols, depth] = row.tile;
+    (0..4).try_for_each(|layouts| {
+        let recipe = row.recipe(layouts, [2 * rows + 24, 3 * cols - 8, 4 * depth + 8], Placement::aligned);
+        let problem = row.suit(recipe).problem();
+        let mut loaded = load(&gpu, &problem)?;
+        let mut candidates = own(row, loaded.candidates()?);
+        candidates.retain(|candidate| candidate.label.contains("to four") && !candidate.label.contains("two CTAs"));
+        ensure!(candidates.len() >= 4, "it has only {} such candidates for {problem}", candidates.len());
+        candidates.into_iter().try_for_each(|candidate| loaded.check(&Some(candidate)).map(drop))
     })
 }
 

@@ -21,10 +21,14 @@ pub const SHARED_BYTES: u32 = 227 * 1024;
 pub struct Load {
     /// Nonzero when m or n is contiguous, not k.
     pub mn_major: u32,
-    /// If two CTAs each load half of this operand and multicast it: the bit in which their ranks differ.
-    pub multicast_bit: u32,
-    /// The 128-byte rows of such a half, or else 0.
-    pub half_rows: u32,
+    /// One, two or four CTAs each load a share of this operand, and multicast it. These are the bits in which their ranks
+    /// differ, and the place of the lowest.
+    pub rank_bits: u32,
+    pub rank_shift: u32,
+    /// The 128-byte rows of a share.
+    pub share_rows: u32,
+    /// A bit for each of those CTAs, if the first has rank 0.
+    pub ranks: u32,
     /// Rows or columns from this one on are not loaded. If it is `u32::MAX` they are, as zeros.
     pub extent: u32,
     /// Clears the batch indices along which the operand is broadcast.
@@ -67,7 +71,7 @@ pub enum Route {
 pub enum Cluster {
     /// Each is alone.
     None,
-    /// Two multicast an operand to each other, or four, in a square, multicast both.
+    /// They have neighbouring tiles. Those in a row multicast a to each other, and those in a column b.
     Multicast,
     /// They hold the slices of one tile, and add them up in shared memory.
     SplitK,
@@ -135,6 +139,8 @@ pub struct Params {
 
 impl Params {
     pub const GATE: usize = 2;
+    /// A kernel with no gate may have the output there again, with boxes as narrow as a tile's last part.
+    pub const LAST_PART: usize = 2;
     pub const OUT: usize = 3;
     /// Of a and b again, with boxes of the rows that are left at the edge.
     pub const EDGES: usize = 4;

@@ -23,7 +23,7 @@ use crate::tile::segments::{Cursor, Search};
 pub unsafe fn run<C: Config>(p: &Params, mut ring: Ring<C>, own: u32) {
     let (shape, (first, step), producers) = (C::SHAPE, tiles::first_and_step(p), p.producers);
     // SAFETY: the host made the maps. A stage is written only once it is empty, with the bytes that its barrier expects:
-    // half of a multicast operand comes from the other CTA. Every path waits for the barriers and the cluster once.
+    // a multicast operand comes partly from other CTAs. Every path waits for the barriers and the cluster once.
     unsafe {
         if own >= producers {
             wait_for_barriers::<C>();
@@ -106,9 +106,9 @@ struct Boxes<'a> {
     /// The coordinates of the first box of the item's first k-block.
     at: [u32; 4],
     count: u32,
-    /// A bit for each of the two CTAs that it is multicast to.
+    /// A bit for each of the CTAs that it is multicast to.
     ctas: u16,
-    /// What lands in a stage, from both of them.
+    /// What lands in a stage, from all of them.
     bytes: u32,
 }
 
@@ -124,11 +124,11 @@ impl<'a> Boxes<'a> {
             true => item.group_k.wrapping_sub(item.k_blocks * depth),
             false => item.first_k_block * depth,
         };
-        let (skipped, inside) = (tiles::is_second(load) * load.half_rows, load.extent.saturating_sub(first).min(side));
+        let (skipped, inside) = (tiles::share(load) * load.share_rows, load.extent.saturating_sub(first).min(side));
         let (map, [x, y], count, rows) = if mn_major {
             (which, [first, k.wrapping_add(skipped)], inside.div_ceil(depth), inside.div_ceil(depth) * depth)
         } else {
-            let is_edge = inside < skipped + side - load.half_rows;
+            let is_edge = inside < skipped + load.share_rows;
             (
                 if is_edge { Params::EDGES + which } else { which },
                 [k, first + skipped],
@@ -137,7 +137,7 @@ impl<'a> Boxes<'a> {
             )
         };
         let at = [x, y, item.batch[0] & load.batch_masks[0], item.batch[1] & load.batch_masks[1]];
-        let ctas = (1 << cluster::rank() | 1 << (cluster::rank() ^ load.multicast_bit)) as u16;
+        let ctas = (load.ranks << (cluster::rank() & !load.rank_bits)) as u16;
         Self { load, map: &p.maps[map], mn_major, depth, side, at, count, ctas, bytes: rows * SWIZZLE_BYTES }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Boxes<'a> {
     fn for_each(&self, k_block: u32, to: Region, copy: impl Fn(u32, [u32; 4])) {
         let (k, [x, y, inner, outer]) = (k_block * self.depth, self.at);
         let (x, y) = if self.mn_major { (x, y.wrapping_add(k)) } else { (x + k, y) };
-        let to = to.address() + tiles::is_second(self.load) * self.load.half_rows * SWIZZLE_BYTES;
+        let to = to.address() + tiles::share(self.load) * self.load.share_rows * SWIZZLE_BYTES;
         for index in 0..self.side.div_ceil(self.depth) {
             // Hidden, or this would stay a loop, which takes longer than its one or two copies.
             if float::hidden(self.count) <= index {
@@ -161,9 +161,9 @@ impl<'a> Boxes<'a> {
     #[inline(always)]
     unsafe fn load(&self, map: &TensorMap, k_block: u32, to: Region, full: Mbarrier) {
         let policy = self.load.policy;
-        // SAFETY: the caller holds the stage, which is empty in both CTAs of a multicast.
+        // SAFETY: the caller holds the stage, which is empty in all CTAs of a multicast.
         unsafe {
-            match self.load.multicast_bit {
+            match self.load.rank_bits {
                 0 => self.for_each(k_block, to, |to, at| tma::load(to, map, at, full, policy)),
                 _ => self.for_each(k_block, to, |to, at| tma::multicast(self.ctas, to, map, at, full, policy)),
             }

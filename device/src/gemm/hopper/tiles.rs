@@ -78,10 +78,10 @@ pub fn first_and_step(p: &Params) -> (u32, u32) {
     (thread::block_idx_x() >> p.multicast_log, thread::grid_dim_x() >> p.multicast_log)
 }
 
-/// 1 if this CTA is the second of two that multicast an operand to each other, and otherwise 0.
+/// This CTA's number among those that multicast an operand to each other, or 0.
 #[inline(always)]
-pub fn is_second(load: &Load) -> u32 {
-    (thread::block_idx_x() & load.multicast_bit).min(1)
+pub fn share(load: &Load) -> u32 {
+    (thread::block_idx_x() & load.rank_bits) >> load.rank_shift
 }
 
 #[inline(always)]
@@ -101,13 +101,13 @@ pub unsafe fn most<C: Config>(p: &Params) -> u32 {
 }
 
 /// This CTA's part of item `index`, which is below [`most`], and its first column; unless the groups have fewer items.
-/// Two CTAs that multicast b lie one above the other, and two that multicast a side by side.
+/// CTAs that multicast b lie one above the other, and those that multicast a side by side.
 ///
 /// # Safety
 /// The whole warp calls it, with indices that never fall. If there are groups, the kernel ahead has ended.
 #[inline(always)]
 pub unsafe fn locate<C: Config>(p: &Params, search: &mut Search, index: u32) -> Option<(GroupTile, u32)> {
-    let own = |tile: u32, load: &Load| (tile << load.multicast_bit.min(1)) + is_second(load);
+    let own = |tile: u32, load: &Load| tile * ((load.rank_bits >> load.rank_shift) + 1) + share(load);
     let tile = if has_groups::<C>(p) {
         // SAFETY: the whole warp is here, the groups' sizes are ready, and the search has not passed this item.
         unsafe { groups::find(&p.gemm, search, C::SHAPE.rows, index) }?

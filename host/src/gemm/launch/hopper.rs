@@ -45,10 +45,10 @@ pub(crate) fn params(
         if problem.k_groups.is_some() {
             lines.batch_strides[1] = lines.pitch.max(16);
         }
-        // A multicast operand is halved across its rows, so that each half keeps the swizzle's pattern.
-        let (shared, stage_rows) = (setup.shares[which], if lines.transposed { setup.shape.depth() } else { side });
-        let (half_rows, streams) = (if shared { stage_rows / 2 } else { 0 }, setup.streams[which]);
-        let box_rows = stage_rows - half_rows;
+        // A multicast operand is cut across its rows, so that each share keeps the swizzle's pattern.
+        let (ctas, stage_rows) = (setup.multicast[which], if lines.transposed { setup.shape.depth() } else { side });
+        let (box_rows, streams) = (stage_rows / ctas, setup.streams[which]);
+        let rank_shift = if which == 0 { setup.multicast[1].ilog2() } else { 0 };
         map(which, &lines, box_rows, streams)?;
         if setup.trims[which] && !lines.transposed && !extent.is_multiple_of(box_rows) {
             map(Params::EDGES + which, &lines, extent % box_rows, streams)?;
@@ -58,8 +58,10 @@ pub(crate) fn params(
         }
         loads[which] = Load {
             mn_major: lines.transposed.into(),
-            multicast_bit: if which == 0 && setup.shares == [true; 2] { 2 } else { shared.into() },
-            half_rows,
+            rank_bits: (ctas - 1) << rank_shift,
+            rank_shift,
+            share_rows: box_rows,
+            ranks: (0..ctas).map(|share| 1 << (share << rank_shift)).sum(),
             extent: if setup.trims[which] { extent } else { u32::MAX },
             batch_masks: lines.batch_strides.map(|stride| if stride == 0 { 0 } else { u32::MAX }),
             policy: if streams { Policy::EvictFirst } else { Policy::Normal },
@@ -70,7 +72,15 @@ pub(crate) fn params(
         map(Params::OUT, &Tensor::of_out(problem), 16, false)?;
     }
 
-    let multicast_log: u32 = setup.shares.into_iter().map(u32::from).sum();
+    let last_cols = setup.shape.cols() % Tensor::of_out(problem).box_length();
+    if last_cols > 0 && setup.shape.can_unroll() && outlet.run == 16 && outlet.transposed == 0 {
+        let whole = describe(problem, &Tensor::of_out(problem), DType::U16, 16, false);
+        let narrow = TensorMapDescription { box_sizes: [last_cols, 16, 1, 1, 0], swizzle_bytes: 0, ..whole };
+        maps[Params::LAST_PART] = call.tensor_map(&narrow)?;
+        maps_in_use |= 1 << Params::LAST_PART;
+    }
+
+    let multicast_log = (setup.multicast[0] * setup.multicast[1]).ilog2();
     let cluster = match setup.cluster {
         1 => Cluster::None,
         _ if setup.joins_in_cluster() => Cluster::SplitK,

@@ -20,8 +20,8 @@ struct Target {
 }
 
 impl<C: Config> Staging<'_, C> {
-    /// Stores whole parts, one to a slot, to an output that has a map and elements of `U`. Part i belongs `at(i)`,
-    /// and quarter j of its columns is `words(i, j)`.
+    /// Stores whole parts, one to a slot, to an output that has a map and elements of `U`. `at(i)` says where
+    /// part i belongs and how many of its four squares the tile has. Square j is `words(i, j)`.
     ///
     /// # Safety
     /// The whole warp calls it. It does not mix with [`open`](Self::open).
@@ -29,9 +29,14 @@ impl<C: Config> Staging<'_, C> {
     pub unsafe fn send_whole<U: Number>(
         &self,
         parts: usize,
-        at: impl Fn(usize) -> Rows,
+        at: impl Fn(usize) -> (Rows, usize),
         words: impl Fn(usize, usize) -> Words,
     ) {
+        const {
+            let has_short_part = C::SHAPE.can_unroll() && !C::SHAPE.cols().is_multiple_of(64);
+            let can_have_one = C::SHAPE.is_16_bit() && !C::SHAPE.gated && !C::SHAPE.takes_groups();
+            assert!(can_have_one || !has_short_part, "the tile's columns must be whole parts");
+        }
         let (lane, bytes) = (warp::lane_here(), U::BYTES as u32);
         // SAFETY: the TMA is done with the slots before they are written, and every write is fenced before the barrier.
         let send = |transposed: bool| unsafe {
@@ -39,18 +44,26 @@ impl<C: Config> Staging<'_, C> {
             self.sync(transposed);
             for (part, square) in (0..4 * parts).map(|index| (index / 4, index % 4)) {
                 match U::BYTES {
+                    _ if square >= at(part).1 => {}
+                    2 if at(part).1 < 4 && !transposed => {
+                        self.put_packed(part as u32, lane, [square, at(part).1], words(part, square))
+                    }
                     2 => self.put(transposed, part as u32, lane, 16 * square as u32, words(part, square)),
                     _ => self.put_wide(transposed, part as u32, lane, 8 * square as u32, words(part, square)),
                 }
             }
             tma::fence_writes();
             self.sync(transposed);
-            let target = |part: usize| self.target(bytes, transposed, &at(part), SWIZZLE_BYTES / bytes);
+            let target = |part: usize| self.target(bytes, transposed, &at(part).0, SWIZZLE_BYTES / bytes);
             if C::SHAPE.takes_groups() && !transposed && target(parts - 1).rows < 16 {
                 (0..parts).for_each(|part| self.send_some(bytes, part as u32, &target(part)));
             } else if warp::elect() {
                 for part in 0..parts {
-                    self.store_by_tma(part as u32, &target(part));
+                    match (at(part).1, transposed) {
+                        (..4, false) => self.store_by_tma(Params::LAST_PART, part as u32, &target(part)),
+                        (squares @ ..4, true) if self.warp % 4 >= squares as u32 => {}
+                        _ => self.store_by_tma(Params::OUT, part as u32, &target(part)),
+                    }
                 }
             }
         };
@@ -65,11 +78,11 @@ impl<C: Config> Staging<'_, C> {
     /// # Safety
     /// The slot's rows are written and fenced, and are not written again before a wait for the store.
     #[inline(always)]
-    unsafe fn store_by_tma(&self, slot: u32, to: &Target) {
+    unsafe fn store_by_tma(&self, map: usize, slot: u32, to: &Target) {
         let coordinates = [to.start, to.row, to.batch[0], to.batch[1]];
         if to.row < self.p.outlet.rows {
             // SAFETY: the caller has fenced the rows, and waits before it reuses them.
-            unsafe { tma::store(&self.p.maps[Params::OUT], coordinates, self.own_rows(slot)) };
+            unsafe { tma::store(&self.p.maps[map], coordinates, self.own_rows(slot)) };
         }
     }
 
@@ -121,7 +134,7 @@ impl<C: Config> Staging<'_, C> {
                 // The TMA stores whole rows, up to the output's edge.
                 16 if (cols == 64 && (!C::SHAPE.takes_groups() || to.rows == 16)) || self.is_transposed() => {
                     if to.rows > 0 && warp::elect() {
-                        self.store_by_tma(self.used, &to);
+                        self.store_by_tma(Params::OUT, self.used, &to);
                     }
                 }
                 2 => self.send_by_lanes::<2>(&to),

@@ -116,6 +116,17 @@ impl<'a, C: Config> Staging<'a, C> {
         }
     }
 
+    /// The same for one `square` of a row-major part that has only so many `squares`. Its rows lie with no gaps.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    #[inline(always)]
+    pub(super) unsafe fn put_packed(&self, slot: u32, lane: u32, [square, squares]: [usize; 2], words: Words) {
+        let byte = (lane % 16 * squares as u32 + square as u32) * 32 + lane / 16 * 16;
+        // SAFETY: these places in the slot are this warp's.
+        unsafe { warpgroup::store_matrices::<false>(self.own_rows(slot) + byte, words) }
+    }
+
     /// The same for 8 columns of 4-byte results.
     ///
     /// # Safety

@@ -47,13 +47,17 @@ pub fn offset<C: Config>(index: usize) -> (u32, u32) {
     ((index / own) as u32 * 64 + down, across)
 }
 
-/// The block and first column of part `index`, of results with `bytes` each. A row's last part ends where the tile does,
-/// and so may overlap the one before: the TMA stores whole boxes.
+/// The block and first column of part `index`, of results with `bytes` each.
 const fn place<C: Config>(bytes: usize, index: usize) -> (u32, u32) {
-    let (cols, width) = (C::SHAPE.cols(), SWIZZLE_BYTES / bytes as u32);
-    let (across, last) = (cols.div_ceil(width), cols.saturating_sub(width));
-    let col = index as u32 % across * width;
-    (index as u32 / across, if col < last { col } else { last })
+    let width = SWIZZLE_BYTES / bytes as u32;
+    let across = C::SHAPE.cols().div_ceil(width);
+    (index as u32 / across, index as u32 % across * width)
+}
+
+/// Its squares, of 32 bytes in each row. A tile's last part may have fewer than four.
+const fn squares<C: Config>(bytes: usize, index: usize) -> usize {
+    let left = (C::SHAPE.cols() - place::<C>(bytes, index).1) as usize * bytes / 32;
+    if left < 4 { left } else { 4 }
 }
 
 type Narrow<C> = <super::Terms<C> as Terms>::Narrow;
@@ -137,7 +141,9 @@ impl<C: Config, E: Epilogue<f32>> Output<'_, C, E> {
             unsafe { self.send::<U>(2 * round, rounded) };
         }
         for index in 4 * now..4 * parts {
-            self.held.parts[index / 4 - now][index % 4] = rounded(index / 4, index % 4);
+            if index % 4 < squares::<C>(U::BYTES, index / 4) {
+                self.held.parts[index / 4 - now][index % 4] = rounded(index / 4, index % 4);
+            }
         }
         self.held.has_results = now < parts;
     }
@@ -163,7 +169,7 @@ impl<C: Config, E: Epilogue<f32>> Output<'_, C, E> {
         let count = (const { C::SHAPE.parts(U::BYTES as u32) as usize } - first).min(2);
         let at = |index: usize| {
             let (block, col) = place::<C>(U::BYTES, first + index);
-            self.rows.at(block, col)
+            (self.rows.at(block, col), squares::<C>(U::BYTES, first + index))
         };
         // SAFETY: the whole warp is here, and the output has a map.
         unsafe { self.staging.afresh().send_whole::<U>(count, at, |part, square| words(first + part, square)) };

@@ -15,6 +15,10 @@ use ferrogemm_kernels::abi::gemm::Format;
 use ferrogemm_kernels::abi::hopper::{Schedule, Shape, VARIANTS, Variant};
 use ferrogemm_kernels::abi::{Arch, k_groups};
 
+/// To how many CTAs a and b may be multicast. A cluster has at most eight.
+const TO_TWO: [[u32; 2]; 4] = [[1, 1], [2, 1], [1, 2], [2, 2]];
+const TO_FOUR: [[u32; 2]; 4] = [[4, 1], [1, 4], [4, 2], [2, 4]];
+
 pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut(Choice)) {
     if !machine.limits.runs(Arch::Sm90a) || problem.k == 0 {
         return;
@@ -31,9 +35,10 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
     }
     let variants = if problem.k_groups.is_some() { k_groups::HOPPER } else { VARIANTS };
     for variant in variants.iter().filter(|variant| suits(problem, [a, b], variant.shape)) {
-        for multicast in [[false, false], [true, false], [false, true], [true, true]] {
+        let is_plain = variant.shape.is_16_bit() && problem.groups.is_none() && problem.k_groups.is_none();
+        for multicast in TO_TWO.into_iter().chain(TO_FOUR.into_iter().filter(|_| is_plain)) {
             // Two CTAs with one b would pad every group to their two tiles.
-            if problem.groups.is_none() || !multicast[1] {
+            if problem.groups.is_none() || multicast[1] == 1 {
                 with_tile(problem, machine, variant, multicast, offer);
             }
         }
@@ -43,7 +48,7 @@ pub(super) fn choices(problem: &Problem, machine: Machine, offer: &mut dyn FnMut
 /// The fastest way for the kernel of this shape to do a problem in whole tiles, if its operands have tensor maps.
 pub(crate) fn in_whole_tiles(problem: &Problem, machine: Machine, shape: Shape) -> Option<(Choice, Setup)> {
     let (variant, mut best) = (VARIANTS.iter().find(|variant| variant.shape == shape)?, None::<(Choice, Setup)>);
-    for multicast in [[false, false], [true, false], [false, true]] {
+    for multicast in [[1, 1], [2, 1], [1, 2]] {
         with_tile(problem, machine, variant, multicast, &mut |choice| {
             if let (Extra::Hopper(_, setup), 0) = (choice.extra, choice.cut)
                 && best.is_none_or(|(best, _)| choice.seconds < best.seconds)
@@ -82,15 +87,17 @@ fn with_tile(
     problem: &Problem,
     machine: Machine,
     variant: &'static Variant,
-    multicast: [bool; 2],
+    multicast: [u32; 2],
     offer: &mut dyn FnMut(Choice),
 ) {
     let limits = machine.limits;
     let (shape, k_blocks) = (variant.shape, problem.k.div_ceil(variant.shape.depth()));
-    let [across, down] = multicast.map(|is_multicast| 1 + u32::from(is_multicast));
+    let [across, down] = multicast;
     let (tile, cluster) = ([down * shape.rows, across * shape.cols(), shape.depth()], across * down);
-    // Half of a multicast tile of b must be whole groups of 8 columns.
-    if (multicast[0] && problem.n <= shape.cols()) || (multicast[1] && (problem.m <= shape.rows || shape.cols() < 16)) {
+    // A share of b is whole groups of 8 columns, unless b is cut along k. Most of a cluster must have work.
+    let is_cut_along_k = shape.cols() >= 16 && Tensor::of_b(problem, problem.b).transposed;
+    let cuts_b = shape.cols().is_multiple_of(8 * down) || is_cut_along_k;
+    if !cuts_b || problem.n <= across / 2 * shape.cols() || problem.m <= down / 2 * shape.rows {
         return;
     }
     let Some(whole) = Choice::new(&variant.kernel, problem, tile) else { return };
@@ -110,8 +117,9 @@ fn with_tile(
     };
 
     let workers = resident(cluster);
-    // Clusters of four leave a tenth of the SMs idle. In a long run that costs more than their multicast saves.
-    if workers == 0 || (cluster == 4 && tiles > 8 * workers) {
+    // Clusters of four or more leave a tenth of the SMs idle. In a long run that costs more than their multicast saves.
+    let most_waves = if multicast.contains(&4) { 2 } else { 8 };
+    if workers == 0 || (cluster >= 4 && tiles > most_waves * workers) {
         return;
     }
     // No more CTAs than finish in the same number of waves, if that is known.
@@ -124,7 +132,9 @@ fn with_tile(
     if cluster == 1 && tiles > workers {
         finish(persistent(2 * workers), 1);
     }
-    if cluster > 2 || problem.groups.is_some() || !shape.can_split_k() {
+    // Large clusters cut k only where they would leave half the GPU idle.
+    let may_cut = cluster <= 2 || (shape.is_16_bit() && 2 * tiles <= workers);
+    if !may_cut || problem.groups.is_some() || !shape.can_split_k() {
         return;
     }
 
@@ -139,7 +149,8 @@ fn with_tile(
     let last_wave = tiles % workers;
     let most_pieces = (workers / last_wave.max(1)).min(k_blocks / 2);
     if last_wave > 0 && shape.schedule != Schedule::PingPong {
-        for pieces in [most_pieces, most_pieces / 2, most_pieces / 4].into_iter().filter(|&pieces| pieces > 1) {
+        let counts = [most_pieces, most_pieces / 2, most_pieces / 4].into_iter().take(if cluster > 2 { 1 } else { 3 });
+        for pieces in counts.filter(|&pieces| pieces > 1) {
             let cut = whole.split(last_wave, pieces, cluster * shape.tile_warps(), 4 * shape.sums());
             finish(Choice { grid: cut.grid.min(workers) * cluster, ..cut }, cluster);
         }

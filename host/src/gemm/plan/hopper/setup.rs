@@ -17,8 +17,8 @@ const L2_BYTES_PER_CLOCK: f64 = 24.0;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setup {
     pub shape: Shape,
-    /// Whether neighbouring blocks load a together, and b.
-    pub shares: [bool; 2],
+    /// How many neighbouring blocks load a together, and b.
+    pub multicast: [u32; 2],
     /// Blocks in a cluster: those that share operands, or the pieces of a tile.
     pub cluster: u32,
     pub shared: Shared,
@@ -43,12 +43,12 @@ impl Setup {
         problem: &Problem,
         limits: &Limits,
         shape: Shape,
-        shares: [bool; 2],
+        multicast: [u32; 2],
         choice: &Choice<()>,
         cluster: u32,
         blocks_per_sm: u32,
     ) -> Option<Self> {
-        let joins = shares == [false; 2] && cluster > 1;
+        let joins = multicast == [1; 2] && cluster > 1;
         // Columns are staged by a whole warpgroup, and the warps of a cut tile finish in different blocks.
         let out = Tensor::of_out(problem);
         let stageable = shape.can_stage() && !(out.transposed && (choice.cut > 0 || problem.groups.is_some()));
@@ -108,7 +108,7 @@ impl Setup {
 
         Some(Self {
             shape,
-            shares,
+            multicast,
             cluster,
             shared,
             outlet,
@@ -123,7 +123,7 @@ impl Setup {
     }
 
     pub fn joins_in_cluster(&self) -> bool {
-        self.shares == [false; 2] && self.cluster > 1
+        self.multicast == [1; 2] && self.cluster > 1
     }
 
     pub fn shared_bytes(&self) -> u32 {
@@ -185,12 +185,13 @@ impl fmt::Display for Setup {
             self.shared.stages.get(),
             if self.blocks_per_sm > 1 { ", two CTAs to an SM" } else { "" }
         )?;
-        f.write_str(match self.shares {
-            [false, false] if self.cluster > 1 => ", reduced in clusters",
-            [false, false] => "",
-            [true, false] => ", multicast of a",
-            [false, true] => ", multicast of b",
-            [true, true] => ", multicast of a and b",
-        })
+        let to_four = self.multicast.map(|ctas| if ctas == 4 { " to four" } else { "" });
+        match self.multicast {
+            [1, 1] if self.cluster > 1 => f.write_str(", reduced in clusters"),
+            [1, 1] => Ok(()),
+            [_, 1] => write!(f, ", multicast of a{}", to_four[0]),
+            [1, _] => write!(f, ", multicast of b{}", to_four[1]),
+            _ => write!(f, ", multicast of a{} and b{}", to_four[0], to_four[1]),
+        }
     }
 }

@@ -45,12 +45,12 @@ impl Model<'_> {
         let readers = [of_a, (live / of_a).min(if problem.groups.is_some() { down } else { live }).max(1.0)];
         let requested = self.requested();
         let read = |which: usize| {
-            let (load, multicast) = (&self.loads[which], one_if(setup.shares[which]));
+            let (load, multicast) = (&self.loads[which], one_if(setup.multicast[which] > 1));
             let most = if load.misalignment == 0 { costs.l2_most_reads_aligned } else { costs.l2_most_reads_unaligned };
             let reads = 1.0 + most * (1.0 - ((1.0 - readers[which]) / most).exp());
             let dearer =
                 (1.0 + costs.l2_multicast * multicast) * (1.0 + costs.l2_misaligned_read * load.misalignment as f64);
-            let asked = self.tiles * self.sharers * f64::from(problem.k) / (1.0 + multicast);
+            let asked = self.tiles * self.sharers * f64::from(problem.k) / f64::from(setup.multicast[which]);
             let crowding = costs.l2_short_row * asked * one_if(load.short && [across, down][which] > 1.0);
             requested[which] * reads / readers[which] * dearer + crowding
         };
@@ -66,7 +66,7 @@ impl Model<'_> {
             + costs.memory_misaligned * larger.misalignment as f64
             + costs.memory_narrow * one_if(larger.narrow)
             + costs.memory_idle_sms * (1.0 - self.fill).max(0.0)
-            + costs.memory_grouped * one_if(self.problem.groups.is_some() && !self.setup.shares[0]);
+            + costs.memory_grouped * one_if(self.problem.groups.is_some() && self.setup.multicast[0] == 1);
         let bandwidth = costs.memory_efficiency * self.limits.memory_bytes_per_second;
         self.missed * self.bytes.iter().sum::<f64>() * slower / bandwidth
     }

@@ -24,8 +24,9 @@ pub(super) fn misalignment(matrix: &Tensor, side: Option<u32>) -> usize {
 }
 
 impl Load {
-    /// For a tile that has `side` of m or n. If it `trims`, what lies past the operand's edge is not loaded.
-    pub fn new(costs: &Costs, operand: &Tensor, side: u32, multicast: bool, trims: bool) -> Self {
+    /// For a tile that has `side` of m or n, and is `multicast` to so many CTAs. If it `trims`, what lies past the
+    /// operand's edge is not loaded.
+    pub fn new(costs: &Costs, operand: &Tensor, side: u32, multicast: u32, trims: bool) -> Self {
         let (costs, mn_major) = (&costs.hopper_mainloop, operand.transposed);
         let (real, all) = match mn_major {
             true => {
@@ -36,9 +37,9 @@ impl Load {
         };
         let misalignment = misalignment(operand, mn_major.then_some(side));
         let request = [costs.request_aligned_128, costs.request_aligned_32, costs.request_aligned_16][misalignment];
-        let issuing = (f64::from(real) * request + f64::from(all - real) * costs.zero_fill) / (1.0 + one_if(multicast));
+        let issuing = (f64::from(real) * request + f64::from(all - real) * costs.zero_fill) / f64::from(multicast);
         let narrow = mn_major && side <= operand.box_length();
-        let slower = 1.0 + costs.landing_multicast * one_if(multicast);
+        let slower = 1.0 + costs.landing_multicast * one_if(multicast > 1);
         let landing = match (mn_major, narrow) {
             (false, _) => costs.landing_k_major,
             (true, true) => costs.landing_mn_major_narrow * slower,

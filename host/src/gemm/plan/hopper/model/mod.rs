@@ -74,7 +74,7 @@ pub(in crate::gemm::plan) fn seconds(problem: &Problem, machine: Machine, choice
     let uneven = 1.0 + costs.uneven_fill * one_if(fill > 1.0) * (2.0 / fill - 1.0);
     let bound = blend([main.max(model.power()), model.l2() * uneven, model.memory_seconds() * second * uneven]);
     // Neighbouring SMs then have different columns of a group, and no longer read its b together.
-    let estranged = match problem.groups.is_some() && setup.shares[0] {
+    let estranged = match problem.groups.is_some() && setup.multicast[0] > 1 {
         true => (tile_rows(problem, setup.shape.rows) / busy_groups(problem) - 1.0).clamp(0.0, 2.0),
         false => 0.0,
     };
@@ -90,8 +90,8 @@ impl<'a> Model<'a> {
             bytes[1] *= busy_groups(problem) / f64::from(problem.batches[0]);
         }
         let loads = [
-            Load::new(costs, &Tensor::of_a(problem), shape.rows, setup.shares[0], setup.trims[0]),
-            Load::new(costs, &Tensor::of_b(problem, problem.b), shape.width, setup.shares[1], setup.trims[1]),
+            Load::new(costs, &Tensor::of_a(problem), shape.rows, setup.multicast[0], setup.trims[0]),
+            Load::new(costs, &Tensor::of_b(problem, problem.b), shape.width, setup.multicast[1], setup.trims[1]),
         ];
         let sharers = if setup.joins_in_cluster() { 1.0 } else { setup.cluster.into() };
         let (kept, of_l2) = (costs.hopper_gpu.l2_capacity, bytes.iter().sum::<f64>() / limits.l2_bytes as f64);

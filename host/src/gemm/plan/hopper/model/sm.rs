@@ -23,7 +23,8 @@ impl Model<'_> {
         let producing = (costs.producer_stage + costs.producer_box * (a.boxes + b.boxes)) / producers;
         let feed = ((a.issuing + b.issuing).max(landing) * crowd).max(producing);
         let refill = costs.refill + self.missed * costs.refill_from_memory;
-        let k_block = blend([math, feed, one_if(stages < all_blocks) * refill / (stages - 1.0), costs.least_k_block]);
+        let least = costs.least_k_block.max(costs.remote_release * self.sharers * f64::from(setup.shape.tile_warps()));
+        let k_block = blend([math, feed, one_if(stages < all_blocks) * refill / (stages - 1.0), least]);
 
         let epilogue = self.epilogue();
         let between = self.exposed(epilogue, k_blocks * k_block) + costs.multicast_wait * (self.sharers - 1.0);
